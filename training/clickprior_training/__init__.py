@@ -1,0 +1,1 @@
+"""Everything that starts from a log: reading, replay, backfill, fitting, evaluation and export."""

@@ -1,0 +1,33 @@
+"""Names for the array types, and slicing and joining of tuples of arrays that share their first axis."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Tokens = NDArray[np.uint64]
+Floats = NDArray[np.float32]
+Bundle = TypeVar("Bundle", bound=tuple[Any, ...])
+
+
+def take(bundle: Bundle, rows: slice | Array) -> Bundle:
+    """The given rows of every array in a named tuple, at any depth."""
+    return type(bundle)(*(take(part, rows) if isinstance(part, tuple) else part[rows] for part in bundle))
+
+
+def join(bundles: Sequence[Bundle]) -> Bundle:
+    """Named tuples end to end. Lists of different lengths are padded with zeros."""
+    columns = zip(*bundles, strict=True)
+    return type(bundles[0])(*(join(parts) if isinstance(parts[0], tuple) else _stack(parts) for parts in columns))
+
+
+def _stack(parts: Sequence[Array]) -> Array:
+    if parts[0].ndim == 3:
+        width = max(part.shape[2] for part in parts)
+        parts = [
+            part if part.shape[2] == width else np.pad(part, [(0, 0), (0, 0), (0, width - part.shape[2])])
+            for part in parts
+        ]
+    return np.concatenate(parts)

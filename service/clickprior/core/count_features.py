@@ -1,0 +1,159 @@
+"""Readings as dictionaries: a weight for each of a fixed set of entries, ready for the key-value memory."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from clickprior.core.arrays import Array, Floats
+from clickprior.core.cells import CLICKS, EXPECTED, HORIZONS, IMPRESSIONS, SINCE_FIRST, SINCE_LAST
+from clickprior.core.counting import AGE, CLICKED, SEEN
+from clickprior.core.counting import EXPECTED as EXPECTED_OF_AD
+from clickprior.core.jit import kernel, step
+from clickprior.core.keys import Key
+from clickprior.core.posterior import quantile_logit, write_masses
+
+CountEncoding = Literal["masses", "quantiles", "smoothed", "raw", "surprise", "recency"]
+INTERVALS = 8
+_QUANTILES = np.array([-1.2816, -0.5244, 0.0, 0.5244, 1.2816])  # 10%, 30%, 50%, 70%, 90%
+_WIDTHS: dict[CountEncoding, int] = {
+    "masses": INTERVALS,
+    "quantiles": len(_QUANTILES),
+    "smoothed": 2 * HORIZONS,
+    "raw": HORIZONS,
+    "surprise": HORIZONS,
+    "recency": 3,
+}
+_MASSES, _QUANTILE, _SMOOTHED, _RAW, _SURPRISE, _RECENCY = range(6)
+RECOLLECTION = 4
+"""An ad in the history becomes: present, clicks over expected, log impressions, log age."""
+
+
+class Prior(BaseModel):
+    """What training learnt about one count key."""
+
+    key: Key
+    alpha: float
+    beta: float
+    edges: list[float]  # the prior's quantiles, which bound the intervals
+    most_impressions: float  # more than training ever saw reads as this many
+
+
+_PRIOR = np.dtype(
+    [("key", "i8"), ("alpha", "f8"), ("beta", "f8"), ("most", "f8"), ("edges", "f8", INTERVALS - 1)]
+)
+
+
+class CountEncoder:
+    """Turns the readings of some keys into one dictionary each."""
+
+    def __init__(
+        self,
+        priors: Sequence[tuple[int, Prior]],
+        encodings: Sequence[CountEncoding],
+        ages_seconds: tuple[float, float],
+        grain: float,
+    ) -> None:
+        """`priors` come with their key's position in a reading. `grain` is how many impressions count as one."""
+        self.priors = [prior for _, prior in priors]
+        self.width = 1  # the first entry says that the count is unknown
+        self.offsets = np.zeros(len(_WIDTHS), np.int64)
+        for index, (encoding, width) in enumerate(_WIDTHS.items()):
+            if encoding in encodings:
+                self.offsets[index] = self.width
+                self.width += width
+        self._limits = np.array([*ages_seconds, grain])
+        self._table = np.array(
+            [
+                (key, p.alpha, p.beta, p.most_impressions, np.cbrt(np.divide(p.edges, np.subtract(1, p.edges))))
+                for key, p in priors
+            ],
+            _PRIOR,
+        )
+
+    def encode(self, counts: Floats) -> Floats:
+        """[rows, keys, READING] to [rows, priors × width]."""
+        weights = np.empty((len(counts), len(self._table), self.width), np.float32)
+        _encode(counts, self._table, self.offsets, self._limits, weights)
+        return weights.reshape(len(counts), -1)
+
+    def recollect(self, memories: Floats) -> Floats:
+        """[rows, ads, MEMORY] to [rows, ads, RECOLLECTION]."""
+        recollections = np.zeros((*memories.shape[:2], RECOLLECTION), np.float32)
+        _recollect(memories, self._limits, recollections)
+        return recollections
+
+
+@kernel
+def _encode(counts: Floats, priors: Array, offsets: Array, limits: Array, weights: Floats) -> None:
+    for index in range(len(priors)):
+        prior, empty = priors[index], -1
+        for row in range(len(counts)):
+            reading, out = counts[row, prior.key], weights[row, index]
+            if reading[IMPRESSIONS] == 0 and empty >= 0:  # most cells are empty, and those are all alike
+                for entry in range(len(out)):
+                    out[entry] = weights[empty, index, entry]
+                continue
+            for entry in range(len(out)):
+                out[entry] = 0
+            if reading[IMPRESSIONS] < 0:
+                out[0] = 1
+            else:
+                _encode_one(reading, prior, offsets, limits, out)
+                empty = row if reading[IMPRESSIONS] == 0 else empty
+
+
+@step
+def _encode_one(reading: Floats, prior: Any, offsets: Array, limits: Array, out: Floats) -> None:
+    for horizon in range(HORIZONS):
+        shown, clicks = np.float64(reading[IMPRESSIONS + horizon]), np.float64(reading[CLICKS + horizon])
+        a, b = prior.alpha + clicks, prior.beta + shown - clicks
+        if horizon == 0 and offsets[_MASSES]:
+            write_masses(a, b, prior.edges, out[offsets[_MASSES] :])
+        if horizon == 0 and offsets[_QUANTILE]:
+            for index in range(len(_QUANTILES)):
+                logit = quantile_logit(a, b, _QUANTILES[index])
+                out[offsets[_QUANTILE] + index] = logit - math.log(prior.alpha / prior.beta)
+        if shown < 1e-7:
+            break
+        if offsets[_SMOOTHED]:
+            out[offsets[_SMOOTHED] + 2 * horizon] = _log(a * prior.beta / (b * prior.alpha))
+            out[offsets[_SMOOTHED] + 2 * horizon + 1] = _log(1 + min(shown, prior.most) / limits[2]) / 4
+        if offsets[_RAW]:
+            out[offsets[_RAW] + horizon] = clicks / shown
+        if offsets[_SURPRISE]:
+            out[offsets[_SURPRISE] + horizon] = _surprise(shown, clicks, reading[EXPECTED + horizon], 2.0)
+    if offsets[_RECENCY] and reading[IMPRESSIONS] > 0:
+        out[offsets[_RECENCY]] = 1
+        out[offsets[_RECENCY] + 1] = _log_age(reading[SINCE_FIRST], limits)
+        out[offsets[_RECENCY] + 2] = _log_age(reading[SINCE_LAST], limits)
+
+
+@step
+def _log(value: float) -> float:
+    return math.log(np.float32(value))
+
+
+@step
+def _surprise(shown: float, clicks: float, expected: float, damping: float) -> float:
+    """Clicks over expected, as a damped Newton step in logits: Σ(click − e) / (Σe(1 − e) + damping)."""
+    return min(max((clicks - expected) / (expected * (1 - expected / shown) + damping), -4.0), 4.0)
+
+
+@step
+def _log_age(seconds: float, limits: Array) -> float:
+    return _log(min(max(seconds, limits[0]), limits[1]) / 3600) / 4
+
+
+@kernel
+def _recollect(memories: Floats, limits: Array, recollections: Floats) -> None:
+    for row in range(len(memories)):
+        for ad in range(memories.shape[1]):
+            memory, out = memories[row, ad], recollections[row, ad]
+            if memory[SEEN] > 0:
+                out[0] = 1
+                out[1] = _surprise(memory[SEEN], memory[CLICKED], memory[EXPECTED_OF_AD], 1.0)
+                out[2] = _log(memory[SEEN]) / 2
+                out[3] = _log_age(memory[AGE], limits)

@@ -1,0 +1,164 @@
+"""Events into records, and records into readings. Replay and the service run these same loops."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clickprior.core import cells
+from clickprior.core.arrays import Array, Floats, Tokens
+from clickprior.core.cells import CELL, READING
+from clickprior.core.jit import kernel, step
+from clickprior.core.keys import AD, HISTORY, USER, Keys
+from clickprior.core.records import KEPT_PER_KEY, Records, add, claim, find, position
+
+# A memory is one ad in a user's history: float32 [MEMORY]. These are its offsets.
+SEEN, CLICKED, EXPECTED, AGE, MEMORY = range(5)
+
+
+class Events(NamedTuple):
+    """Impressions and clicks, in the order in which they arrive."""
+
+    time: Array  # of the impression, for a click too
+    impressions: Array
+    clicks: Array
+    user: Tokens  # the name of the user's record, or 0
+    cells: Tokens  # [events, keys]
+
+
+class Readings(NamedTuple):
+    """What rows knew when they were scored."""
+
+    counts: Floats  # [rows, keys, READING]
+    history: Tokens  # [rows, KEPT_PER_KEY]: the ads' id tokens, padded with 0
+    memories: Floats  # [rows, KEPT_PER_KEY, MEMORY]
+
+    @classmethod
+    def blank(cls, rows: int, keys: int, viewers: int) -> "Readings":
+        return cls(
+            np.zeros((rows, keys, READING), np.float32),
+            np.zeros((viewers, KEPT_PER_KEY), np.uint64),
+            np.zeros((viewers, KEPT_PER_KEY, MEMORY), np.float32),
+        )
+
+
+class Counts:
+    """Records, with the total over all traffic that expected clicks are smoothed towards."""
+
+    def __init__(self, keys: Keys) -> None:
+        self.keys = keys
+        self.records = Records()
+        self.total = np.zeros(1, CELL)
+
+    def count(self, events: Events) -> Array:
+        """Count the events, and return each as the cell that it added under each key."""
+        added = np.zeros(events.cells.shape, CELL)
+        self._run(events, added, np.empty(0, np.int64), events, Readings.blank(0, 0, 0), np.empty(0, np.uint64))
+        return added
+
+    def replay(self, events: Events, rows: Events, seen: Array, history_parts: Tokens) -> Readings:
+        """Count the events, reading for each row at the moment when it has seen `seen[row]` of them."""
+        readings = Readings.blank(len(seen), len(self.keys.names), len(seen))
+        self._run(events, np.zeros((1, len(self.keys.names)), CELL), seen, rows, readings, history_parts)
+        return readings
+
+    def _run(
+        self, events: Events, added: Array, seen: Array, rows: Events, readings: Readings, history_parts: Tokens
+    ) -> None:
+        records = self.records
+        records.reserve(events.cells.size, events.cells.size)
+        state = records.slots, records.pool, records.usage, self.total, self.keys.table
+        _replay(*state, *events, added, seen, rows.time, rows.cells, history_parts, *readings)
+
+
+@kernel
+def _replay(
+    slots: Array, pool: Array, usage: Array, total: Array, keys: Array,
+    time: Array, impressions: Array, clicks: Array, user: Tokens, names: Tokens, added: Array,
+    seen: Array, row_time: Array, row_names: Tokens, history_parts: Tokens,
+    counts: Floats, history: Tokens, memories: Floats,
+) -> None:  # fmt: skip
+    row = 0
+    for event in range(len(time) + 1):
+        while row < len(seen) and seen[row] == event:
+            own = find(slots, row_names[row, USER])
+            for key in range(len(keys)):
+                slot = own if keys[key].personal else find(slots, row_names[row, key])
+                index = position(slot, pool, row_names[row, key])
+                if index >= 0:
+                    cells.read(pool[index], row_time[row], counts[row, key])
+            recall(own, pool, keys, history_parts[row], row_time[row], history[row], memories[row])
+            row += 1
+        if event < len(time):
+            new = added[min(event, len(added) - 1)]
+            _describe(slots, pool, total[0], keys, time[event], impressions[event], clicks[event], names[event], new)
+            for key in range(len(keys)):
+                if new[key].name != 0:
+                    slot = claim(slots, usage, user[event] if keys[key].personal else new[key].name)
+                    add(slot, pool, usage, new[key])
+            cells.merge(total[0], new[AD])
+
+
+@step
+def _describe(
+    slots: Array, pool: Array, total: Any, keys: Array,
+    time: float, impressions: float, clicks: float, names: Tokens, new: Array,
+) -> None:  # fmt: skip
+    """Write one event as a cell for each key. It is expected to do as well as the other party usually does."""
+    overall = min(max(cells.settled_rate(total, time, 0.1, 2.0), 1e-6), 1 - 1e-6)
+    ad_rate = _rate(slots, pool, names[AD], time, overall)
+    user_rate = _rate(slots, pool, names[USER], time, overall)
+    for key in range(len(keys)):
+        new[key].name, new[key].kind = names[key], _kind(keys[key])
+        cells.fill(new[key], time, impressions, clicks, impressions * (ad_rate if keys[key].personal else user_rate))
+
+
+@step
+def _rate(slots: Array, pool: Array, name: Any, time: float, overall: float) -> float:
+    index = position(find(slots, name), pool, name)
+    return overall if index < 0 else cells.settled_rate(pool[index], time, overall, 2 / (overall * (1 - overall)))
+
+
+@step
+def _kind(key: Any) -> Any:
+    return (key.kind & ~np.uint64(1)) | np.uint64(key.expires)
+
+
+@step
+def recall(
+    slot: Any, pool: Array, keys: Array, viewer_part: Any, now: float, history: Tokens, memories: Floats
+) -> None:
+    """List the ads in a user's record. An ad's token is what is left of a cell's name without the rest."""
+    kind, count = _kind(keys[HISTORY]), 0
+    for index in range(slot.start, slot.start + slot.size):
+        cell = pool[index]
+        if cell.kind == kind and cell.impressions[0] > 0 and not cells.expired(cell, now):
+            history[count] = cell.name - viewer_part - keys[HISTORY].kind
+            memories[count, SEEN] = cell.impressions[0]
+            memories[count, CLICKED] = min(cell.clicks[0], cell.impressions[0])
+            memories[count, EXPECTED] = cell.expected[0]
+            memories[count, AGE] = now - cell.last
+            count += 1
+
+
+def read_request(keys: Keys, records: Records, names: Tokens, history_part: Any, now: float) -> Readings:
+    """Readings for one viewer and many ads. A record that was never read from the store is `UNKNOWN`."""
+    readings = Readings.blank(len(names), len(keys.names), 1)
+    _read_request(records.slots, records.pool, keys.table, names, history_part, now, *readings)
+    return readings
+
+
+@kernel
+def _read_request(
+    slots: Array, pool: Array, keys: Array, names: Tokens, history_part: Tokens, now: float,
+    counts: Floats, history: Tokens, memories: Floats,
+) -> None:  # fmt: skip
+    own = find(slots, names[0, USER])
+    recall(own, pool, keys, history_part[0], now, history[0], memories[0])
+    for row in range(len(names)):
+        for key in range(len(keys)):
+            name = names[row, key]
+            slot = own if keys[key].personal else find(slots, name)
+            if name != 0 and slot.read_at == 0:
+                counts[row, key, cells.IMPRESSIONS] = cells.UNKNOWN
+            elif (index := position(slot, pool, name)) >= 0:
+                cells.read(pool[index], now, counts[row, key])

@@ -1,0 +1,96 @@
+"""Attributes and readings as the network's inputs."""
+
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from clickprior.core.arrays import Array, Floats
+from clickprior.core.count_features import CountEncoder, CountEncoding, Prior
+from clickprior.core.counting import Readings
+from clickprior.core.fields import Attributes, Fields
+from clickprior.core.keys import Key, Keys
+from clickprior.core.number_features import BUCKETS, NumberEncoding, encode_numbers
+from clickprior.core.vocabulary import Vocabulary
+
+
+class FeatureSpec(BaseModel):
+    """All that fixes the size, order and scale of the inputs. It is saved with the model."""
+
+    fields: Fields
+    keys: list[Key]  # counted, the built-in ones first
+    priors: list[Prior]  # for the keys that the model reads
+    count_encodings: list[CountEncoding]
+    number_encoding: NumberEncoding
+    knots: dict[str, list[float]]
+    history: bool
+    ages_seconds: tuple[float, float]  # the youngest and oldest that training saw
+    grain: float = 1.0  # how many impressions the log could not tell apart, if it was sampled
+
+
+class SideInputs(NamedTuple):
+    rows: Array  # [rows, 1 + categories]
+    items: Array  # [rows, lists, longest list]
+    weights: Floats
+    numbers: Floats  # [rows, numbers × width]
+
+
+class LiveInputs(NamedTuple):
+    """The inputs that change with every event."""
+
+    viewer_counts: Floats  # [viewers, keys without an ad column × width]
+    pair_counts: Floats  # [rows, other keys × width]
+    history: Array  # [viewers, ads]
+    recollections: Floats  # [viewers, ads, RECOLLECTION]
+
+
+class Inputs(NamedTuple):
+    viewer: SideInputs
+    ad: SideInputs
+    live: LiveInputs
+
+
+class Features:
+    def __init__(self, spec: FeatureSpec, vocabulary: Vocabulary) -> None:
+        self.spec, self.vocabulary = spec, vocabulary
+        self.viewer_side, self.ad_side = spec.fields.viewer_side, spec.fields.ad_side
+        self.keys = Keys(spec.keys, self.viewer_side, self.ad_side)
+        priors = [(spec.keys.index(prior.key), prior) for prior in spec.priors]
+        self.viewer_counts, self.pair_counts = (
+            CountEncoder(
+                [(key, prior) for key, prior in priors if self.keys.by_ad[key] == by_ad],
+                spec.count_encodings,
+                spec.ages_seconds,
+                spec.grain,
+            )
+            for by_ad in (False, True)
+        )
+        self._viewer_knots, self._ad_knots = (
+            np.array([spec.knots[str(column)] for column in side.numbers]).reshape(-1, BUCKETS + 1)
+            for side in (self.viewer_side, self.ad_side)
+        )
+
+    def viewer(self, attributes: Attributes) -> SideInputs:
+        return self._side(attributes, self._viewer_knots)
+
+    def ad(self, attributes: Attributes) -> SideInputs:
+        return self._side(attributes, self._ad_knots)
+
+    def _side(self, attributes: Attributes, knots: Array) -> SideInputs:
+        return SideInputs(
+            self.vocabulary.rows(attributes.tokens),
+            self.vocabulary.rows(attributes.items),
+            attributes.weights,
+            encode_numbers(attributes.numbers, knots, self.spec.number_encoding),
+        )
+
+    def live(self, readings: Readings) -> LiveInputs:
+        return LiveInputs(
+            self.viewer_counts.encode(readings.counts[: len(readings.history)]),
+            self.pair_counts.encode(readings.counts),
+            self.vocabulary.rows(readings.history),
+            self.viewer_counts.recollect(readings.memories),
+        )
+
+    def inputs(self, viewer: Attributes, ad: Attributes, readings: Readings) -> Inputs:
+        return Inputs(self.viewer(viewer), self.ad(ad), self.live(readings))

@@ -1,0 +1,132 @@
+"""The fields that a model reads, and their values as arrays.
+
+There are two sides. The *viewer* is the user with the context, and is the same for a whole request. The
+*ad* changes from one candidate to the next.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from clickprior.core.arrays import Array, Floats, Tokens
+from clickprior.core.values import as_number, as_text, as_weights, token
+from clickprior.errors import FieldError
+
+Source = Literal["user", "context", "ad"]
+Record = Mapping[str, Any]
+
+
+class Group(BaseModel):
+    """The attributes of the user, the context or the ad."""
+
+    model_config = ConfigDict(extra="forbid")
+    categories: list[str] = []
+    numbers: list[str] = []
+    lists: dict[str, str] = {}
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset([*self.categories, *self.numbers, *self.lists])
+
+
+@dataclass(frozen=True)
+class Column:
+    source: Source
+    name: str
+    separator: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.source}.{self.name}"
+
+    @cached_property
+    def salt(self) -> int:
+        return token(str(self))
+
+    def token(self, value: Any) -> int:
+        """A missing id is 0. A missing category is a value like any other."""
+        text = as_text(value)
+        return token(text, self.salt) if text or self.name != "id" else 0
+
+    def items(self, value: Any) -> dict[int, float]:
+        return {token(item, self.salt): weight for item, weight in as_weights(value, self.separator).items()}
+
+
+class Attributes(NamedTuple):
+    """One side of some rows."""
+
+    tokens: Tokens  # [rows, 1 + categories]: the id, then the categories
+    numbers: Array  # [rows, numbers]: NaN where missing
+    items: Tokens  # [rows, lists, longest list]: padded with 0
+    weights: Floats  # the same shape as items
+
+
+@dataclass(frozen=True)
+class Side:
+    """The columns of one side, in the order of its arrays."""
+
+    tokens: tuple[Column, ...]
+    numbers: tuple[Column, ...] = ()
+    lists: tuple[Column, ...] = ()
+
+    @classmethod
+    def of(cls, groups: Mapping[Source, Group]) -> "Side":
+        """The first group owns the id."""
+        categories = [Column(source, name) for source, group in groups.items() for name in group.categories]
+        return cls(
+            (Column(next(iter(groups)), "id"), *categories),
+            tuple(Column(source, name) for source, group in groups.items() for name in group.numbers),
+            tuple(Column(source, *pair) for source, group in groups.items() for pair in group.lists.items()),
+        )
+
+    @cached_property
+    def missing(self) -> Attributes:
+        """One row about which nothing is known."""
+        return self.read([{"user": {}, "context": {}, "ad": {}}])
+
+    def read(self, rows: Sequence[Mapping[Source, Record]]) -> Attributes:
+        """Rows such as `{"user": {...}, "context": {...}}` as arrays. An error's path starts at the row."""
+        tokens, numbers, lists = [], [], []
+        try:
+            for index, row in enumerate(rows):  # noqa: B007
+                for column in self.tokens:
+                    tokens.append(column.token(row[column.source].get(column.name)))
+                for column in self.numbers:
+                    numbers.append(as_number(row[column.source].get(column.name)))
+                for column in self.lists:
+                    lists.append(column.items(row[column.source].get(column.name)))
+        except ValueError as error:
+            raise FieldError(str(error), index, column.source, column.name) from None
+        items, weights = pad(lists)
+        shape = len(rows), len(self.lists), items.shape[1]
+        return Attributes(
+            np.array(tokens, np.uint64).reshape(len(rows), len(self.tokens)),
+            np.array(numbers, np.float64).reshape(len(rows), len(self.numbers)),
+            items.reshape(shape),
+            weights.reshape(shape),
+        )
+
+
+def pad(lists: Sequence[dict[int, float]]) -> tuple[Tokens, Floats]:
+    """Weighted lists as two arrays of [lists, longest list]."""
+    width = max([1, *map(len, lists)])
+    items = [[*weights, *[0] * (width - len(weights))] for weights in lists]
+    values = [[*weights.values(), *[0.0] * (width - len(weights))] for weights in lists]
+    return np.array(items, np.uint64).reshape(-1, width), np.array(values, np.float32).reshape(-1, width)
+
+
+class Fields(BaseModel):
+    user: Group = Group()
+    context: Group = Group()
+    ad: Group = Group()
+
+    @cached_property
+    def viewer_side(self) -> Side:
+        return Side.of({"user": self.user, "context": self.context})
+
+    @cached_property
+    def ad_side(self) -> Side:
+        return Side.of({"ad": self.ad})

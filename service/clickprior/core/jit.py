@@ -1,0 +1,28 @@
+"""Numba compilation, cached on disk."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from xxhash import xxh3_64_hexdigest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba notices a change to a kernel's own file, but not to the kernels it calls. A folder for each state
+# of the whole core means that an upgrade never runs stale machine code.
+_sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+numba.config.CACHE_DIR = str(_caches / "clickprior" / xxh3_64_hexdigest(_sources))
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop that Python calls."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+
+
+def step(function: Function) -> Function:
+    """Compile a piece that only kernels call. No kernel allocates, so none pays for reference counts."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))

@@ -1,0 +1,25 @@
+"""The errors that a user can cause or must act on. Each message says what is wrong and what to do."""
+
+
+class ClickpriorError(Exception):
+    """The root of the tree."""
+
+
+class InputError(ClickpriorError):
+    """A config, a log or an option is wrong."""
+
+
+class FieldError(InputError):
+    """One value in a request is wrong. `where` is its path in the request."""
+
+    def __init__(self, message: str, *where: str | int) -> None:
+        super().__init__(message)
+        self.where = where
+
+
+class ModelError(ClickpriorError):
+    """A version cannot be trained, loaded or put to use."""
+
+
+class Unavailable(ClickpriorError):
+    """The store or the event log did not answer. The same call may be made again."""

@@ -1,0 +1,30 @@
+"""Platt scaling: `sigmoid(slope · logit + shift)`, with a positive slope, so that scores keep their order."""
+
+import numpy as np
+from scipy import optimize, special
+
+from clickprior.core.arrays import Array
+
+
+def log_losses(logits: Array, labels: Array) -> Array:
+    losses: Array = np.logaddexp(0, logits) - labels * logits
+    return losses
+
+
+def fit_platt(logits: Array, labels: Array, weights: Array, slope: float | None = None) -> tuple[float, float]:
+    """The slope and the shift, or the shift alone for a given slope. Few clicks leave the logits nearly as they are."""
+    logits = logits.astype(np.float64)
+    centre = float(logits.mean())
+    weights = weights / max(weights[labels > 0].mean() if labels.any() else weights.mean(), 1e-12)
+    spread = logits - centre
+
+    def loss(point: Array) -> tuple[float, Array]:
+        scaled = point[0] * spread + centre + point[1]
+        errors = weights * (special.expit(scaled) - labels)
+        pull = np.array([25.0, 4.0]) * (point - [1, 0])
+        value = weights @ log_losses(scaled, labels) + pull @ (point - [1, 0]) / 2
+        return value, np.array([errors @ spread, errors.sum()]) + pull
+
+    slopes = (0.05, 20.0) if slope is None else (slope, slope)
+    best = optimize.minimize(loss, [slope or 1.0, 0.0], jac=True, method="L-BFGS-B", bounds=[slopes, (-20, 20)]).x
+    return float(best[0]), float(centre * (1 - best[0]) + best[1])

@@ -1,0 +1,184 @@
+"""The config file."""
+
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+
+from clickprior.core.count_features import CountEncoding
+from clickprior.core.fields import Fields, Group, Source
+from clickprior.core.keys import ALWAYS, Key, with_builtins
+from clickprior.core.number_features import NumberEncoding
+from clickprior.errors import InputError
+
+BackboneName = Literal["deepfm", "wide_deep", "nfm", "afm", "deep_crossing", "ffm", "fm", "lr", "dcn_v2"]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class LogConfig(Table):
+    path: str | list[str] = Field(min_length=1)
+    label: str
+    time: str | None = None
+    click_time: str | None = None
+    weight: str | None = None
+    position: str | None = None
+    negative_sample_rate: float = Field(1.0, gt=0, le=1)
+    time_format: str | None = None
+    columns: list[str] | None = None
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path] if isinstance(self.path, str) else self.path
+
+
+class Party(Group):
+    """The user or the ad."""
+
+    id: str | None = None
+    table: str | None = None
+
+    @model_validator(mode="after")
+    def _table_has_an_id(self) -> Self:
+        if self.table and not self.id:
+            raise ValueError("`table` is joined on `id`, so name the id column too")
+        return self
+
+
+class CountsConfig(Table):
+    keys: list[list[str]] | None = None
+    delay_seconds: float = Field(60.0, ge=0)
+
+
+class SplitConfig(Table):
+    validation: float = Field(0.1, gt=0, lt=1)
+    test: float = Field(0.1, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _leaves_training_rows(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("`validation` and `test` must add up to less than 1")
+        return self
+
+
+class ModelConfig(Table):
+    name: BackboneName = "deepfm"
+    embedding_size: int = Field(16, ge=1, le=256)
+    hidden: list[PositiveInt] = Field([128, 64], min_length=1)
+    numbers: NumberEncoding = "linear"
+    counts: list[CountEncoding] = ["masses", "smoothed", "surprise", "recency"]
+    history: bool = True
+    cold_start: Literal["velf", "plain"] = "velf"
+    min_count: PositiveInt = 2
+    max_rows: PositiveInt = 10_000_000
+
+
+class TrainingConfig(Table):
+    seed: int = Field(0, ge=0)
+    max_epochs: PositiveInt = 8
+    batch_size: PositiveInt | None = None
+    learning_rate: float = Field(0.003, gt=0)
+    learn_newest: bool = True
+
+
+class Config(Table):
+    log: LogConfig
+    user: Party = Party()
+    ad: Party = Party()
+    context: Group = Group()
+    counts: CountsConfig = CountsConfig()
+    split: SplitConfig = SplitConfig()
+    model: ModelConfig = ModelConfig()
+    training: TrainingConfig = TrainingConfig()
+
+    @property
+    def groups(self) -> dict[Source, Group]:
+        return {"user": self.user, "context": self.context, "ad": self.ad}
+
+    @property
+    def fields(self) -> Fields:
+        return Fields.model_validate({s: g.model_dump(exclude={"id", "table"}) for s, g in self.groups.items()})
+
+    @property
+    def keys(self) -> list[Key]:
+        """The keys whose counts the model reads."""
+        if self.log.time is None or self.counts.keys == []:
+            return []
+        if self.counts.keys is None:
+            chosen = [[f"ad.{name}"] for name in self.ad.categories[:2]]
+            chosen += [["user.id", *key] for key in chosen]
+        else:
+            chosen = [[self._qualified(column) for column in dict.fromkeys(key)] for key in self.counts.keys]
+        absent = {name for name, party in (("user.id", self.user), ("ad.id", self.ad)) if not party.id}
+        return [key for key in with_builtins([*ALWAYS, *chosen]) if absent.isdisjoint(key)]
+
+    def _qualified(self, column: str) -> str:
+        names = {f"{s}.{name}": name for s, group in self.groups.items() for name in group.categories}
+        names = {"user.id": self.user.id or "", "ad.id": self.ad.id or "", **names}
+        found = [name for name, plain in names.items() if column in (name, plain)]
+        if not found:
+            raise ValueError(f"[counts] keys: {column!r} is not an id or one of the `categories`; add it there")
+        if len(found) > 1:
+            raise ValueError(f"[counts] keys: {column!r} is ambiguous; write {' or '.join(map(repr, found))}")
+        return found[0]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        outcomes = {self.log.label, self.log.click_time}
+        for source, group in self.groups.items():
+            names = [*group.categories, *group.numbers, *group.lists]
+            for name in names:
+                if name in outcomes:
+                    raise ValueError(f"[{source}] uses {name!r}, which is the outcome; remove it")
+                if names.count(name) > 1 or name == "id":
+                    raise ValueError(f"[{source}] has {name!r} twice, or as well as its id; keep one")
+            if "" in group.lists.values():
+                raise ValueError(f"[{source}] lists: a separator cannot be empty")
+        if not all(self.counts.keys or []):
+            raise ValueError("[counts] keys: each key needs at least one column")
+        self.keys  # noqa: B018
+        return self
+
+    def changed(self, changes: Mapping[str, Mapping[str, Any]]) -> "Config":
+        """A copy with some keys of some tables replaced."""
+        tables = self.model_dump()
+        return parse_config(tables | {name: tables.get(name, {}) | dict(keys) for name, keys in changes.items()})
+
+
+def parse_config(tables: Mapping[str, Any], where: str = "the config") -> Config:
+    try:
+        return Config.model_validate(tables)
+    except ValidationError as error:
+        raise InputError(f"{where}: " + "; ".join(map(_explain, error.errors()))) from None
+
+
+def _explain(error: Any) -> str:
+    path = [str(part) for part in error["loc"]]
+    place = f"[{path[0]}] {' '.join(path[1:2])}".strip() + ": " if path else ""
+    if error["type"] == "extra_forbidden":
+        table: Any = Config.model_fields[path[0]].annotation if len(path) > 1 else Config
+        known = get_close_matches(path[-1], table.model_fields, n=1) or table.model_fields
+        return f"{place}unknown key (did you mean {' or '.join(known)}?)"
+    given = "" if isinstance(error["input"], dict) else f", not {error['input']!r}"
+    return f"{place}{error['msg'].removeprefix('Value error, ')}{given}"
+
+
+def load_config(path: Path) -> Config:
+    """Read a config, and make its paths absolute."""
+    try:
+        config = parse_config(tomllib.loads(path.read_text("utf-8-sig")), str(path))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read as a TOML config: {error}") from None
+
+    def resolve(name: str) -> str:
+        return name if "://" in name else str(path.resolve().parent / Path(name).expanduser())
+
+    config.log.path = [resolve(name) for name in config.log.paths]
+    for party in (config.user, config.ad):
+        party.table = party.table and resolve(party.table)
+    return config

@@ -1,0 +1,115 @@
+"""A log, split and ready to be replayed: what training and comparing start from."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from clickprior.core.arrays import join, take
+from clickprior.core.count_features import Prior
+from clickprior.core.features import FeatureSpec
+from clickprior.core.keys import Keys, with_builtins
+from clickprior.errors import InputError
+from clickprior_training import survey
+from clickprior_training.config import Config
+from clickprior_training.logs.rows import Rows
+from clickprior_training.logs.sorted_log import SortedLog
+from clickprior_training.replay import CHUNK_ROWS, Replay, Window
+
+WINDOW_ROWS = 262_144
+"""Rows are shuffled within windows of at most this many, and the windows are taken in time order."""
+VALIDATION_ROWS = 200_000
+"""More validation rows than this are thinned evenly."""
+
+
+class Dataset:
+    """Rows `train`, `validation` and `test` are ranges of the sorted log. Rows before `first` only feed counts."""
+
+    def __init__(self, config: Config, log: SortedLog, first: int = 0, kept_rows: int = 400_000) -> None:
+        self.config, self.log = config, log
+        size, split = log.size - first, config.split
+        test = log.size - (size - round(size * (1 - split.test)))
+        validation = min(first + round(size * (1 - split.test - split.validation)), test - 1)
+        self.train, self.validation, self.test = range(first, validation), range(validation, test), range(test, log.size)
+        if len(self.train) < 2:
+            raise InputError(f"The log has {size} rows, too few to split. A useful model needs thousands.")
+        if log.clicks in (0, log.size):
+            kind = "no clicks" if log.clicks == 0 else "nothing but clicks"
+            raise InputError(f"The log has {kind} in column {config.log.label!r}. Training needs both outcomes.")
+        fields = config.fields
+        self.keys = Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side)
+        self._replay = Replay(log, self.keys, config.counts.delay_seconds)
+        self._kept: dict[range, list[Window]] | None = {} if size <= kept_rows else None
+
+    def windows(self, rows: range) -> Iterator[Window]:
+        """A small log is replayed once and kept. A large one is replayed each time, in constant memory."""
+        size = -(-len(rows) // -(-len(rows) // WINDOW_ROWS)) if rows else 1
+        if self._kept is None:
+            return self._replay.windows(rows.start, rows.stop, size)
+        if rows not in self._kept:
+            self._kept[rows] = list(self._replay.windows(rows.start, rows.stop, size))
+        return iter(self._kept[rows])
+
+    def chunks(self, rows: range) -> Iterator[Rows]:
+        return self.log.chunks(rows.start, rows.stop, CHUNK_ROWS)
+
+    @cached_property
+    def validation_window(self) -> Window:
+        return self._thinned(self.validation)
+
+    def newest(self, rows: range) -> Window:
+        """The last of these rows, as many as there are validation rows."""
+        if rows.stop == self.validation.stop:
+            return self.validation_window
+        return self._thinned(rows[-len(self.validation) :])
+
+    def _thinned(self, rows: range) -> Window:
+        every, windows = -(-len(rows) // VALIDATION_ROWS), self._replay.windows(rows.start, rows.stop)
+        return join([take(window, np.arange(0, len(window.rows.time), every)) for window in windows])
+
+    @cached_property
+    def tallies(self) -> dict[str, survey.Tally]:
+        return survey.tally(self.chunks(self.train))
+
+    @cached_property
+    def sample(self) -> Rows:
+        """Up to about 100,000 training rows, evenly spread."""
+        every = 1 + len(self.train) // 100_000
+        return join([take(rows, np.arange(0, len(rows.time), every)) for rows in self.chunks(self.train)])
+
+    @cached_property
+    def grain(self) -> float:
+        """How many impressions a non-click stands for, for each one that a click stands for."""
+        label, weight = self.sample.label > 0, self.sample.weight
+        if label.all() or not weight[label].any():
+            return 1 / self.config.log.negative_sample_rate
+        return max(1.0, float(weight[~label].mean() / weight[label].mean()))
+
+    @cached_property
+    def priors(self) -> list[Prior]:
+        self._replay.seek(self.train.stop)
+        return survey.fit_priors(self._replay.counts, self.config.keys, 0.0)
+
+    def features(self, config: Config) -> tuple[FeatureSpec, range]:
+        """The features that a config asks for, and the training rows that are left for the network."""
+        model, fields, rows, sample = config.model, config.fields, self.train, self.sample
+        if model.numbers == "tree":  # a tree has seen the labels of its rows, so the network does not get them
+            spared = rows[: min(50_000, 1 + len(rows) // 10)]
+            rows, sample = rows[len(spared) :], join(list(self.chunks(spared)))
+        knots = {
+            str(column): survey.fit_knots(attributes.numbers[:, index], sample, model.numbers)
+            for side, attributes in ((fields.viewer_side, sample.viewer), (fields.ad_side, sample.ad))
+            for index, column in enumerate(side.numbers)
+        }
+        span_seconds = self.log.time_of(self.train.stop - 1) - self.log.first_time
+        spec = FeatureSpec(
+            fields=fields,
+            keys=self.keys.names,
+            priors=self.priors if model.counts else [],
+            count_encodings=model.counts,
+            number_encoding=model.numbers,
+            knots=knots,
+            history=model.history and ("ad.id", "user.id") in config.keys,
+            ages_seconds=survey.age_range(config.counts.delay_seconds, span_seconds),
+        )
+        return spec, rows

@@ -1,0 +1,165 @@
+"""A config's log, with its side tables, as rows in the order of its files."""
+
+import logging
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from clickprior.core.arrays import Array
+from clickprior.core.fields import Attributes, Column, Side, Source
+from clickprior.core.values import as_text, as_weights
+from clickprior.errors import InputError
+from clickprior_training.config import Config
+from clickprior_training.logs import columns
+from clickprior_training.logs.files import LINE, File, Frame, find_files
+from clickprior_training.logs.rows import POSITIONS, Rows
+from clickprior_training.logs.side_table import SideTable
+from clickprior_training.logs.times import Clock
+
+logger = logging.getLogger("clickprior")
+
+
+class LogReader:
+    def __init__(self, config: Config, *, collect_ads: bool = False) -> None:
+        self.config, self.fields = config, config.fields
+        self.ids: dict[Source, str | None] = {"user": config.user.id, "ad": config.ad.id}
+        self.tables: dict[Source, SideTable] = {}
+        for source in self.ids:
+            if (party := getattr(config, source)).table:
+                self.tables[source] = SideTable(party.table, party.id, Column(source, "id"), sorted(party.names))
+        self._from_tables: dict[Column, tuple[Array, ...]] = {}
+        self._clock = Clock(config.log.time_format)
+        self._non_clicks: set[int] = set()
+        self._unmatched = dict.fromkeys(self.tables, 0)
+        self._newest_ads: list[pl.DataFrame] | None = [] if collect_ads and config.ad.id else None
+
+    def __iter__(self) -> Iterator[Rows]:
+        log, count = self.config.log, 0
+        needed = [n for n in (log.label, log.time, log.click_time, log.weight, log.position, *self.ids.values()) if n]
+        attributes = [(source, name) for source, group in self.config.groups.items() for name in group.names]
+        tabled = [n for source, n in attributes if source in self.tables and n in self.tables[source].names]
+        for path in find_files(log.paths):
+            file = File(path, [*needed, *(name for _, name in attributes if name not in tabled)], log.columns)
+            for source, name in attributes:
+                table = self.tables.get(source)
+                if not (table and name in table.names):
+                    file.require(name, f", nor has {table.path}" if table else "")
+            for frame in file.frames({*needed, *(name for _, name in attributes if file.spelling(name))}):
+                yield self._rows(frame, count)
+                count += frame.rows.height
+        if not count:
+            raise InputError(f"{', '.join(log.paths)}: has no rows.")
+        for source, unmatched in self._unmatched.items():
+            problem = f"{unmatched:,} of {count:,} rows have a {source} id that {self.tables[source].path} lacks"
+            if unmatched == count:
+                raise InputError(f"{problem}. Check that both files spell ids alike, leading zeros included.")
+            if unmatched:
+                logger.info("%s; their attributes count as missing.", problem)
+
+    def _rows(self, frame: Frame, first: int) -> Rows:
+        log, size = self.config.log, frame.rows.height
+        signed = columns.labels(frame, log.label)
+        self._non_clicks |= {value for value in (0, -1) if value in signed}
+        if len(self._non_clicks) > 1:
+            frame.refuse_any(log.label, signed < 1, "is ambiguous: the log has both 0 and -1. Use one for a non-click.")
+        label = signed == 1
+        time = np.zeros(size)
+        if log.time:
+            time = self._clock.seconds(frame, log.time)
+            frame.refuse_any(log.time, np.isnan(time), "is no time. Give the row one, or remove it.")
+        click_time = time.copy()
+        if log.time and log.click_time:
+            clicked = Frame(frame.file, frame.rows.filter(pl.Series(label)))
+            click_time[label] = np.fmax(self._clock.seconds(clicked, log.click_time), time[label])
+        weight = np.where(label, 1.0, 1 / log.negative_sample_rate)
+        if log.weight:
+            given = columns.numbers(frame, log.weight)
+            frame.refuse_any(log.weight, ~((given >= 0) & (given < 1e12)), "is not a weight. Use a number from 0 up.")
+            weight *= given
+        position = np.full(size, POSITIONS - 1.0)
+        if log.position:
+            position = np.fmin(columns.numbers(frame, log.position), position).clip(0)
+        ad = self._attributes(frame, self.fields.ad_side)
+        self._note_ads(frame, ad.tokens[:, 0], time)
+        return Rows(
+            time,
+            click_time,
+            label.astype(np.float32),
+            weight,
+            position.astype(np.int8),
+            np.arange(first, first + size),
+            np.zeros(size, np.int16),
+            self._attributes(frame, self.fields.viewer_side),
+            ad,
+        )
+
+    def _attributes(self, frame: Frame, side: Side) -> Attributes:
+        size, source = frame.rows.height, side.tokens[0].source
+        id_name = self.ids[source]
+        ids = columns.tokens(frame, id_name, side.tokens[0]) if id_name else np.zeros(size, np.uint64)
+        joined = np.zeros(size, np.int64)
+        if source in self.tables:
+            joined = self.tables[source].rows(ids)
+            self._unmatched[source] += int((joined == 0).sum())
+        read = partial(self._column, frame, joined)
+        tokens = [read(c, lambda f, n, c=c: (columns.tokens(f, n, c),))[0] for c in side.tokens[1:]]
+        numbers = [read(c, lambda f, n: (columns.numbers(f, n),))[0] for c in side.numbers]
+        lists = [read(c, partial(columns.lists, column=c)) for c in side.lists]
+        items = np.zeros((size, len(lists), max([1, *(found.shape[1] for found, _ in lists)])), np.uint64)
+        weights = np.zeros(items.shape, np.float32)
+        for index, (found, shares) in enumerate(lists):
+            items[:, index, : found.shape[1]], weights[:, index, : found.shape[1]] = found, shares
+        return Attributes(np.column_stack([ids, *tokens]), np.array(numbers).reshape(-1, size).T, items, weights)
+
+    def _column(self, frame: Frame, joined: Array, column: Column, parse: Any) -> tuple[Array, ...]:
+        """A value in the log wins over the table's, as one in a request wins over the catalogue's."""
+        table, name = self.tables.get(column.source), column.name
+        if table is None or name not in table.names:
+            return tuple(parse(frame, name))
+        if name in frame.rows.columns:
+            own, tabled = frame[name].cast(pl.String), table.frame[name].gather(joined).cast(pl.String)
+            return tuple(parse(Frame(frame.file, frame.rows.with_columns(own.fill_null(tabled))), name))
+        if column not in self._from_tables:
+            self._from_tables[column] = parse(table.frame, name)
+        return tuple(part[joined] for part in self._from_tables[column])
+
+    def _note_ads(self, frame: Frame, ids: Array, time: Array) -> None:
+        names = [name for name in self.config.ad.names if name in frame.rows.columns]
+        if self._newest_ads is not None and self.config.ad.id:
+            seen = _normalised(self.config, frame, names).with_columns(pl.Series(LINE, time), pl.Series("\0id", ids))
+            self._newest_ads.append(_newest(seen))
+            if len(self._newest_ads) > 32:
+                self._newest_ads = [_newest(pl.concat(self._newest_ads, how="diagonal_relaxed"))]
+
+    def ads(self) -> Iterator[dict[str, Any]]:
+        """After reading with `collect_ads`: every ad, with the attributes that it had last."""
+        frames, table = [], self.tables.get("ad")
+        if table:
+            frames.append(_normalised(self.config, table.frame, table.names))
+        if self._newest_ads:
+            frames.append(_newest(pl.concat(self._newest_ads, how="diagonal_relaxed")).drop(LINE, "\0id"))
+        ads: dict[str, dict[str, Any]] = {}
+        for record in (record for frame in frames for record in frame.iter_rows(named=True)):
+            if ad_id := as_text(record.pop("id")):
+                ads.setdefault(ad_id, {"id": ad_id}).update((k, v) for k, v in record.items() if v is not None)
+        for ad in ads.values():
+            yield ad | {n: as_weights(ad[n], separator) for n, separator in self.config.ad.lists.items() if n in ad}
+
+
+def _normalised(config: Config, frame: Frame, names: list[str]) -> pl.DataFrame:
+    """The ad's id and attributes, in types that JSON carries."""
+    values = {"id": frame[config.ad.id or ""].cast(pl.String)}
+    for name in names:
+        if name in config.ad.numbers:
+            values[name] = pl.Series(columns.numbers(frame, name).clip(-1e308, 1e308), nan_to_null=True)
+        else:
+            meanings, codes = columns.distinct(frame, name, lambda value: None if value is None else str(value))
+            values[name] = pl.Series(meanings, dtype=pl.String).gather(codes)
+    return pl.DataFrame(values)
+
+
+def _newest(ads: pl.DataFrame) -> pl.DataFrame:
+    return ads.sort(LINE, maintain_order=True).unique("\0id", keep="last", maintain_order=True)
