@@ -10,7 +10,7 @@ from clickprior.core.count_features import Prior
 from clickprior.core.features import FeatureSpec
 from clickprior.core.keys import Keys, with_builtins
 from clickprior.errors import InputError
-from clickprior_training import survey
+from clickprior_training import ranks, survey
 from clickprior_training.config import Config
 from clickprior_training.logs.rows import Rows
 from clickprior_training.logs.sorted_log import SortedLog
@@ -20,35 +20,64 @@ WINDOW_ROWS = 262_144
 """Rows are shuffled within windows of at most this many, and the windows are taken in time order."""
 VALIDATION_ROWS = 200_000
 """More validation rows than this are thinned evenly."""
+SAMPLED_SMOOTHING = 5
+"""A log that keeps one non-click in ten counts in tens, and live traffic in ones. So that the two look alike,
+its counts are smoothed over this many tens, and it gets no features that tell single impressions apart."""
 
 
 class Dataset:
-    """Rows `train`, `validation` and `test` are ranges of the sorted log. Rows before `first` only feed counts."""
+    """Rows `train`, `validation` and `test` are ranges of the sorted log. Any before them only feed counts."""
 
-    def __init__(self, config: Config, log: SortedLog, first: int = 0, kept_rows: int = 400_000) -> None:
+    def __init__(
+        self,
+        config: Config,
+        log: SortedLog,
+        first: int = 0,
+        *,
+        from_start: bool = False,
+        kept_rows: int = 400_000,
+    ) -> None:
+        """The split is of the rows from `first` on. With `from_start`, the earlier rows are training rows too."""
         self.config, self.log = config, log
         size, split = log.size - first, config.split
         test = log.size - (size - round(size * (1 - split.test)))
         validation = min(first + round(size * (1 - split.test - split.validation)), test - 1)
-        self.train, self.validation, self.test = range(first, validation), range(validation, test), range(test, log.size)
+        self.train = range(0 if from_start else first, validation)
+        self.validation, self.test = range(validation, test), range(test, log.size)
         if len(self.train) < 2:
             raise InputError(f"The log has {size} rows, too few to split. A useful model needs thousands.")
         if log.clicks in (0, log.size):
             kind = "no clicks" if log.clicks == 0 else "nothing but clicks"
-            raise InputError(f"The log has {kind} in column {config.log.label!r}. Training needs both outcomes.")
+            raise InputError(
+                f"The log has {kind} in column {config.log.label!r}. Training needs both outcomes."
+            )
         fields = config.fields
         self.keys = Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side)
-        self._replay = Replay(log, self.keys, config.counts.delay_seconds)
-        self._kept: dict[range, list[Window]] | None = {} if size <= kept_rows else None
+        self._replay = Replay(log, self.keys, config.counts.delay_seconds, ranks.place())
+        self._kept: dict[range, Window] | None = {} if log.size - self.train.start <= kept_rows else None
+
+    def spans(self, rows: range) -> list[range]:
+        """The rows of each window."""
+        count = -(-len(rows) // WINDOW_ROWS)
+        return [rows[len(rows) * index // count : len(rows) * (index + 1) // count] for index in range(count)]
+
+    def window(self, span: range) -> Window:
+        """A small log is replayed once and kept. A large one is replayed each time, in constant memory."""
+        if self._kept is not None and span in self._kept:
+            return self._kept[span]
+        (window,) = self._replay.windows(span.start, span.stop, len(span))
+        if self._kept is not None:
+            self._kept[span] = window
+        return window
 
     def windows(self, rows: range) -> Iterator[Window]:
-        """A small log is replayed once and kept. A large one is replayed each time, in constant memory."""
-        size = -(-len(rows) // -(-len(rows) // WINDOW_ROWS)) if rows else 1
-        if self._kept is None:
-            return self._replay.windows(rows.start, rows.stop, size)
-        if rows not in self._kept:
-            self._kept[rows] = list(self._replay.windows(rows.start, rows.stop, size))
-        return iter(self._kept[rows])
+        return map(self.window, self.spans(rows))
+
+    def prepare(self) -> None:
+        """Do now what would be done on first use, so that no variant's time includes it."""
+        _ = self.priors, self.tallies, self.sample, self.validation_window
+        for rows in (self.train, self.test) if self._kept is not None else ():
+            list(self.windows(rows))
 
     def chunks(self, rows: range) -> Iterator[Rows]:
         return self.log.chunks(rows.start, rows.stop, CHUNK_ROWS)
@@ -72,6 +101,11 @@ class Dataset:
         return survey.tally(self.chunks(self.train))
 
     @cached_property
+    def familiarity(self) -> dict[str, survey.Tally]:
+        """How often each id occurs before the validation rows."""
+        return survey.tally(self.chunks(range(self.train.stop))) if self.train.start else self.tallies
+
+    @cached_property
     def sample(self) -> Rows:
         """Up to about 100,000 training rows, evenly spread."""
         every = 1 + len(self.train) // 100_000
@@ -83,17 +117,21 @@ class Dataset:
         label, weight = self.sample.label > 0, self.sample.weight
         if label.all() or not weight[label].any():
             return 1 / self.config.log.negative_sample_rate
-        return max(1.0, float(weight[~label].mean() / weight[label].mean()))
+        grain = float(weight[~label].mean() / weight[label].mean())
+        return grain if grain > 1.2 else 1.0
 
     @cached_property
     def priors(self) -> list[Prior]:
         self._replay.seek(self.train.stop)
-        return survey.fit_priors(self._replay.counts, self.config.keys, 0.0)
+        least_strength = SAMPLED_SMOOTHING * self.grain if self.grain > 1 else 0.0
+        return ranks.gather(survey.fit_priors(self._replay.counts, self.config.keys, least_strength))[0]
 
     def features(self, config: Config) -> tuple[FeatureSpec, range]:
         """The features that a config asks for, and the training rows that are left for the network."""
         model, fields, rows, sample = config.model, config.fields, self.train, self.sample
-        if model.numbers == "tree":  # a tree has seen the labels of its rows, so the network does not get them
+        if (
+            model.numbers == "tree"
+        ):  # a tree has seen the labels of its rows, so the network does not get them
             spared = rows[: min(50_000, 1 + len(rows) // 10)]
             rows, sample = rows[len(spared) :], join(list(self.chunks(spared)))
         knots = {
@@ -106,10 +144,13 @@ class Dataset:
             fields=fields,
             keys=self.keys.names,
             priors=self.priors if model.counts else [],
-            count_encodings=model.counts,
+            count_encodings=[
+                name for name in model.counts if self.grain == 1 or name not in ("recency", "raw")
+            ],
+            grain=SAMPLED_SMOOTHING * self.grain if self.grain > 1 else 1.0,
             number_encoding=model.numbers,
             knots=knots,
-            history=model.history and ("ad.id", "user.id") in config.keys,
+            history=model.history and self.grain == 1 and ("ad.id", "user.id") in config.keys,
             ages_seconds=survey.age_range(config.counts.delay_seconds, span_seconds),
         )
         return spec, rows

@@ -1,11 +1,11 @@
 """A log played through the counts in time order, so that each row knows only what a service would have."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.core.arrays import Array, join, take
+from clickprior.core.arrays import Array, Tokens, join, take
 from clickprior.core.counting import Counts, Events, Readings
 from clickprior.core.keys import HISTORY, USER, Keys
 from clickprior_training.logs.rows import Rows
@@ -21,21 +21,63 @@ class Window(NamedTuple):
     readings: Readings
 
 
-class _Pending(NamedTuple):
-    arrival: Array
+class Due(NamedTuple):
+    """Events, with the time at which each happened."""
+
+    at: Array
+    owed: Tokens
     events: Events
+
+
+class Post:
+    """Holds each event until it would have reached the service."""
+
+    def __init__(self, keys: Keys, delay_seconds: float) -> None:
+        self._keys, self._delay_seconds = keys, delay_seconds
+        self._held: list[Due] = []
+
+    def deliver(self, rows: Rows, foreign: Array | None = None) -> tuple[Due, Events, Array]:
+        """The events that arrive by the last row, the rows as impressions, and how many events each row sees.
+
+        `foreign` rows belong to another rank's users, whose crosses and history are not counted here.
+        """
+        cells = self._keys.cells(rows.viewer.tokens, rows.ad.tokens)
+        if foreign is not None:
+            cells[:, USER + 1 :] *= ~np.outer(foreign, self._keys.table["personal"][USER + 1 :])
+        none, counted = np.zeros_like(rows.weight), rows.weight > 0
+        shown = Events(rows.time, rows.weight, none, cells[:, USER].copy(), cells)
+        clicks = Due(rows.click_time, rows.owed, shown._replace(impressions=none, clicks=rows.weight))
+        clicks = take(clicks, counted & np.isfinite(rows.click_time))
+        due = join([*self._held, take(Due(rows.time, rows.owed, shown), counted), clicks])
+        due = take(due, np.argsort(due.at, kind="stable"))
+        # With no delay, a row still must not see its own moment, where its own label is.
+        seen = np.searchsorted(
+            due.at + self._delay_seconds, rows.time, "right" if self._delay_seconds else "left"
+        )
+        self._held = [take(due, slice(seen[-1], None))]
+        return take(due, slice(seen[-1])), shown, seen
+
+    def drain(self, chunks: Iterable[Rows]) -> Iterator[Due]:
+        """Every event of these rows, in the order of arrival."""
+        for rows in chunks:
+            yield self.deliver(rows)[0]
+        yield from self._held
+        self._held = []
 
 
 class Replay:
     """A cursor over a log. Going back starts again from the first row."""
 
-    def __init__(self, log: SortedLog, keys: Keys, delay_seconds: float) -> None:
-        self.log, self.keys, self.delay_seconds = log, keys, delay_seconds
+    def __init__(
+        self, log: SortedLog, keys: Keys, delay_seconds: float, place: tuple[int, int] = (0, 1)
+    ) -> None:
+        """At `place` (rank, ranks), windows have only the rows of that rank's users."""
+        self.log, self.keys, self.delay_seconds, self._place = log, keys, delay_seconds, place
         self._restart()
 
     def _restart(self) -> None:
         self.counts, self.position = Counts(self.keys), 0
-        self._pending: list[_Pending] = []
+        self._post = Post(self.keys, self.delay_seconds)
 
     def seek(self, position: int) -> None:
         if position < self.position:
@@ -46,27 +88,18 @@ class Replay:
     def windows(self, start: int, stop: int, size: int = CHUNK_ROWS) -> Iterator[Window]:
         self.seek(start)
         for rows in self.log.chunks(start, stop, size):
-            yield Window(rows, self.play(rows))
+            yield self.play(rows)
 
-    def play(self, rows: Rows, *, read: bool = True) -> Readings:
+    def play(self, rows: Rows, *, read: bool = True) -> Window:
         """Play the next rows. Their own events wait until they would have arrived."""
-        cells = self.keys.cells(rows.viewer.tokens, rows.ad.tokens)
-        none = np.zeros_like(rows.weight)
-        shown = Events(rows.time, rows.weight, none, cells[:, USER].copy(), cells)
-        clicks = _Pending(rows.click_time, shown._replace(impressions=none, clicks=rows.weight))
-        counted = rows.weight > 0
-        pending = join([*self._pending, take(_Pending(rows.time, shown), counted), take(clicks, counted & (rows.label > 0))])
-        pending = take(pending, np.argsort(pending.arrival, kind="stable"))
-        # With no delay, a row still must not see its own moment, where its own label is.
-        seen = np.searchsorted(pending.arrival + self.delay_seconds, rows.time, "right" if self.delay_seconds else "left")
-        self._pending = [take(pending, slice(seen[-1], None))]
+        (rank, ranks), users = self._place, rows.viewer.tokens[:, 0]
+        foreign = (
+            np.where(users == 0, rows.number.astype(np.uint64), users) % ranks != rank if ranks > 1 else None
+        )
+        due, shown, seen = self._post.deliver(rows, foreign)
         self.position += len(rows.time)
+        if foreign is not None or not read:
+            own = slice(0) if foreign is None or not read else ~foreign
+            rows, shown, seen = take(rows, own), take(shown, own), seen[own]
         history_parts = self.keys.viewer_parts(rows.viewer.tokens)[:, HISTORY].copy()
-        return self.counts.replay(take(pending.events, slice(seen[-1])), shown, seen if read else seen[:0], history_parts)
-
-    def finish(self) -> Counts:
-        """The counts once every event of the log has arrived."""
-        self.seek(self.log.size)
-        while self._pending:
-            self.counts.count(self._pending.pop().events)
-        return self.counts
+        return Window(rows, self.counts.replay(due.events, shown, seen, history_parts))

@@ -1,4 +1,4 @@
-"""A seeded ad log whose true click probabilities are known. It streams, a day's slice at a time, to any size.
+"""A seeded ad log whose true click probabilities are known. It streams to any size.
 
 About 2% of impressions are clicked. Activity is heavy-tailed and comes in sessions. Ads belong to campaigns,
 and are born and die within days. Attributes matter alone and in pairs, users tire of an ad, tastes drift,
@@ -83,7 +83,9 @@ class Simulator:
 
     def _categories(self, sizes: dict[str, int], count: int) -> tuple[dict[str, Array], Array]:
         values = {name: self._random.integers(size, size=count) for name, size in sizes.items()}
-        return values, np.sum([self._random.normal(0, 0.15, sizes[name])[values[name]] for name in sizes], axis=0)
+        return values, np.sum(
+            [self._random.normal(0, 0.15, sizes[name])[values[name]] for name in sizes], axis=0
+        )
 
     def _make_users(self) -> None:
         random, count = self._random, self.world.users
@@ -94,9 +96,9 @@ class Simulator:
         self._user_logit -= self._user_logit.mean()
         self._user_taste = random.normal(0, 0.5, (count, TASTES))
         self._activity = np.cumsum(random.lognormal(0, 1.3, count))
-        self.users = pl.DataFrame({"user_id": np.arange(count), **self._user, "account_days": account_days}).with_columns(
-            pl.format("u{}", "user_id").alias("user_id"), interests=_joined(self._interests)
-        )
+        self.users = pl.DataFrame(
+            {"user_id": np.arange(count), **self._user, "account_days": account_days}
+        ).with_columns(pl.format("u{}", "user_id").alias("user_id"), interests=_joined(self._interests))
 
     def _make_ads(self) -> None:
         random, world = self._random, self.world
@@ -116,12 +118,20 @@ class Simulator:
             + random.normal(0, 0.3, count)
         )
         self._ad_logit -= self._ad_logit.mean()
-        self._ad_taste = random.normal(0, 0.5, (TOPICS, TASTES))[self._topic] + random.normal(0, 0.2, (count, TASTES))
+        self._ad_taste = random.normal(0, 0.5, (TOPICS, TASTES))[self._topic] + random.normal(
+            0, 0.2, (count, TASTES)
+        )
         launch = random.uniform(-2 * world.ad_life_days, world.days, campaigns)[campaign]
         self._born = self.start_time + DAY * (launch + random.exponential(world.ad_life_days / 2, count))
         self._dies = self._born + DAY * world.ad_life_days * random.uniform(0.3, 1.7, count)
         self._budget = random.lognormal(0, 1, count)
-        columns = {"campaign": campaign, "topic": self._topic, "advertiser": advertiser, **self._ad, "price": price}
+        columns = {
+            "campaign": campaign,
+            "topic": self._topic,
+            "advertiser": advertiser,
+            **self._ad,
+            "price": price,
+        }
         self.ads = pl.DataFrame({"ad_id": np.arange(count), **columns}).with_columns(
             pl.format("a{}", "ad_id").alias("ad_id"), tags=_joined(tags)
         )
@@ -138,13 +148,25 @@ class Simulator:
             if size:
                 yield self._slice(random, start, stop, size, last_ads)
 
-    def _slice(self, random: np.random.Generator, start: float, stop: float, size: int, last_ads: Array) -> pl.DataFrame:
+    def latest(self, random: np.random.Generator, size: int) -> pl.DataFrame:
+        """More impressions like those of the last hour."""
+        end = self.world.end_time
+        return self._slice(random, end - 3600, end, size, np.full((self.world.users, 4), -1))
+
+    def _slice(
+        self, random: np.random.Generator, start: float, stop: float, size: int, last_ads: Array
+    ) -> pl.DataFrame:
         opens = random.random(size) < 1 / self.world.session_rows
         opens[0] = True
         session, firsts = np.cumsum(opens) - 1, np.flatnonzero(opens)
-        user, site = _draw(random, self._activity, size)[session], _draw(random, np.cumsum(1 / np.arange(2, 52)), size)[session]
+        user, site = (
+            _draw(random, self._activity, size)[session],
+            _draw(random, np.cumsum(1 / np.arange(2, 52)), size)[session],
+        )
         gaps = np.cumsum(random.exponential(90, size))
-        time = start + (random.uniform(0, stop - start, size)[session] + gaps - gaps[firsts][session]) % (stop - start)
+        time = start + (random.uniform(0, stop - start, size)[session] + gaps - gaps[firsts][session]) % (
+            stop - start
+        )
         alive = (self._born <= start) & (self._dies > start)
         ad = _draw(random, np.cumsum(self._budget * (alive + 1e-9)), size)
         ad = np.where(random.random(size) < 0.2, ad[firsts][session], ad)  # some ads follow the user around
@@ -152,7 +174,9 @@ class Simulator:
         mood = random.normal(0, 0.3, size)[session][order]
         user, site, time, ad = user[order], site[order], time[order].round(3), ad[order]
 
-        repeats = pl.DataFrame({"user": user, "ad": ad}).select(pl.col("ad").cum_count().over("user", "ad") - 1)
+        repeats = pl.DataFrame({"user": user, "ad": ad}).select(
+            pl.col("ad").cum_count().over("user", "ad") - 1
+        )
         fatigue = repeats.to_series().to_numpy() + (last_ads[user] == ad[:, None]).sum(axis=1)
         last_ads[user, random.integers(4, size=size)] = ad
         slot, topic, hour = random.integers(4, size=size), self._topic[ad], (time // 3600 % 24).astype(int)

@@ -29,6 +29,10 @@ class Tally:
         if sum(len(tokens) for tokens, _ in self._parts[1:]) > len(self._parts[0][0]):
             self.totals()
 
+    def of(self, tokens: Tokens) -> Array:
+        known, counts = self.totals()
+        return np.append(0, counts)[Vocabulary.of(known, np.arange(1, len(known) + 1)).rows(tokens)]
+
     def totals(self) -> tuple[Tokens, Array]:
         if len(self._parts) > 1:
             tokens, places = np.unique(np.concatenate([part[0] for part in self._parts]), return_inverse=True)
@@ -71,7 +75,9 @@ def fit_priors(counts: Counts, keys: list[Key], least_strength: float) -> list[P
         found.append([(shown[own], clicks[own]) for own in kinds == counts.keys.table["kind"][:, None] >> 1])
     priors = []
     for key in keys:
-        shown, clicks = map(np.concatenate, zip(*(part[counts.keys.names.index(key)] for part in found), strict=True))
+        shown, clicks = map(
+            np.concatenate, zip(*(part[counts.keys.names.index(key)] for part in found), strict=True)
+        )
         every = 1 + len(shown) // 500_000
         prior = fit_prior(key, shown[::every], clicks[::every], least_strength)
         priors.append(prior.model_copy(update={"most_impressions": float(shown.max(initial=1.0))}))

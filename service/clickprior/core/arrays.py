@@ -20,7 +20,9 @@ def take(bundle: Bundle, rows: slice | Array) -> Bundle:
 def join(bundles: Sequence[Bundle]) -> Bundle:
     """Named tuples end to end. Lists of different lengths are padded with zeros."""
     columns = zip(*bundles, strict=True)
-    return type(bundles[0])(*(join(parts) if isinstance(parts[0], tuple) else _stack(parts) for parts in columns))
+    return type(bundles[0])(
+        *(join(parts) if isinstance(parts[0], tuple) else _stack(parts) for parts in columns)
+    )
 
 
 def _stack(parts: Sequence[Array]) -> Array:

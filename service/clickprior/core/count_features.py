@@ -27,8 +27,10 @@ _WIDTHS: dict[CountEncoding, int] = {
     "recency": 3,
 }
 _MASSES, _QUANTILE, _SMOOTHED, _RAW, _SURPRISE, _RECENCY = range(6)
-RECOLLECTION = 4
-"""An ad in the history becomes: present, clicks over expected, log impressions, log age."""
+# An ad in the history becomes a recollection. Recency is by rank: 1 for the newest ad, a half for the fifth.
+PRESENT, SURPRISE, RECENCY, RECENT_SURPRISE, RECENT_RATE, LOG_AGE, LATEST, LATEST_SURPRISE, RECOLLECTION = (
+    range(9)
+)
 
 
 class Prior(BaseModel):
@@ -67,7 +69,13 @@ class CountEncoder:
         self._limits = np.array([*ages_seconds, grain])
         self._table = np.array(
             [
-                (key, p.alpha, p.beta, p.most_impressions, np.cbrt(np.divide(p.edges, np.subtract(1, p.edges))))
+                (
+                    key,
+                    p.alpha,
+                    p.beta,
+                    p.most_impressions,
+                    np.cbrt(np.divide(p.edges, np.subtract(1, p.edges))),
+                )
                 for key, p in priors
             ],
             _PRIOR,
@@ -80,8 +88,8 @@ class CountEncoder:
         return weights.reshape(len(counts), -1)
 
     def recollect(self, memories: Floats) -> Floats:
-        """[rows, ads, MEMORY] to [rows, ads, RECOLLECTION]."""
-        recollections = np.zeros((*memories.shape[:2], RECOLLECTION), np.float32)
+        """[rows, ads, MEMORY] to [rows, RECOLLECTION, ads], divided by the root of the history's length."""
+        recollections = np.zeros((len(memories), RECOLLECTION, memories.shape[1]), np.float32)
         _recollect(memories, self._limits, recollections)
         return recollections
 
@@ -150,10 +158,31 @@ def _log_age(seconds: float, limits: Array) -> float:
 @kernel
 def _recollect(memories: Floats, limits: Array, recollections: Floats) -> None:
     for row in range(len(memories)):
-        for ad in range(memories.shape[1]):
-            memory, out = memories[row, ad], recollections[row, ad]
-            if memory[SEEN] > 0:
-                out[0] = 1
-                out[1] = _surprise(memory[SEEN], memory[CLICKED], memory[EXPECTED_OF_AD], 1.0)
-                out[2] = _log(memory[SEEN]) / 2
-                out[3] = _log_age(memory[AGE], limits)
+        held = 0
+        while held < memories.shape[1] and memories[row, held, SEEN] > 0:
+            held += 1
+        ages, scale = (
+            recollections[row, LATEST],
+            1 / math.sqrt(held + 1),
+        )  # ages lie side by side there, for now
+        for ad in range(held):
+            ages[ad] = memories[row, ad, AGE]
+        for ad in range(held):
+            newer = np.int32(0)
+            for other in range(held):
+                newer += np.int32(ages[other] < ages[ad])
+            recollections[row, RECENCY, ad] = 4 / (4 + newer)
+        for ad in range(held):
+            memory, out = memories[row, ad], recollections[row, :, ad]
+            surprise, recency = (
+                _surprise(memory[SEEN], memory[CLICKED], memory[EXPECTED_OF_AD], 1.0),
+                out[RECENCY],
+            )
+            out[PRESENT], out[SURPRISE], out[LOG_AGE] = (
+                scale,
+                scale * surprise,
+                scale * _log_age(memory[AGE], limits),
+            )
+            out[RECENCY], out[RECENT_SURPRISE] = scale * recency, scale * recency * surprise
+            out[RECENT_RATE] = scale * recency * memory[EXPECTED_OF_AD] / memory[SEEN]
+            out[LATEST], out[LATEST_SURPRISE] = scale * recency**3, scale * recency**3 * surprise

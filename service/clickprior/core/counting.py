@@ -49,10 +49,12 @@ class Counts:
         self.records = Records()
         self.total = np.zeros(1, CELL)
 
-    def count(self, events: Events) -> Array:
-        """Count the events, and return each as the cell that it added under each key."""
-        added = np.zeros(events.cells.shape, CELL)
-        self._run(events, added, np.empty(0, np.int64), events, Readings.blank(0, 0, 0), np.empty(0, np.uint64))
+    def count(self, events: Events, *, itemise: bool = True) -> Array:
+        """Count the events. If `itemise`, return each as the cell that it added under each key."""
+        added = np.zeros((len(events.time) if itemise else 1, len(self.keys.names)), CELL)
+        self._run(
+            events, added, np.empty(0, np.int64), events, Readings.blank(0, 0, 0), np.empty(0, np.uint64)
+        )
         return added
 
     def replay(self, events: Events, rows: Events, seen: Array, history_parts: Tokens) -> Readings:
@@ -62,7 +64,13 @@ class Counts:
         return readings
 
     def _run(
-        self, events: Events, added: Array, seen: Array, rows: Events, readings: Readings, history_parts: Tokens
+        self,
+        events: Events,
+        added: Array,
+        seen: Array,
+        rows: Events,
+        readings: Readings,
+        history_parts: Tokens,
     ) -> None:
         records = self.records
         records.reserve(events.cells.size, events.cells.size)
@@ -90,7 +98,9 @@ def _replay(
             row += 1
         if event < len(time):
             new = added[min(event, len(added) - 1)]
-            _describe(slots, pool, total[0], keys, time[event], impressions[event], clicks[event], names[event], new)
+            _describe(
+                slots, pool, total[0], keys, time[event], impressions[event], clicks[event], names[event], new
+            )
             for key in range(len(keys)):
                 if new[key].name != 0:
                     slot = claim(slots, usage, user[event] if keys[key].personal else new[key].name)
@@ -109,13 +119,19 @@ def _describe(
     user_rate = _rate(slots, pool, names[USER], time, overall)
     for key in range(len(keys)):
         new[key].name, new[key].kind = names[key], _kind(keys[key])
-        cells.fill(new[key], time, impressions, clicks, impressions * (ad_rate if keys[key].personal else user_rate))
+        cells.fill(
+            new[key], time, impressions, clicks, impressions * (ad_rate if keys[key].personal else user_rate)
+        )
 
 
 @step
 def _rate(slots: Array, pool: Array, name: Any, time: float, overall: float) -> float:
     index = position(find(slots, name), pool, name)
-    return overall if index < 0 else cells.settled_rate(pool[index], time, overall, 2 / (overall * (1 - overall)))
+    return (
+        overall
+        if index < 0
+        else cells.settled_rate(pool[index], time, overall, 2 / (overall * (1 - overall)))
+    )
 
 
 @step
@@ -138,27 +154,3 @@ def recall(
             memories[count, EXPECTED] = cell.expected[0]
             memories[count, AGE] = now - cell.last
             count += 1
-
-
-def read_request(keys: Keys, records: Records, names: Tokens, history_part: Any, now: float) -> Readings:
-    """Readings for one viewer and many ads. A record that was never read from the store is `UNKNOWN`."""
-    readings = Readings.blank(len(names), len(keys.names), 1)
-    _read_request(records.slots, records.pool, keys.table, names, history_part, now, *readings)
-    return readings
-
-
-@kernel
-def _read_request(
-    slots: Array, pool: Array, keys: Array, names: Tokens, history_part: Tokens, now: float,
-    counts: Floats, history: Tokens, memories: Floats,
-) -> None:  # fmt: skip
-    own = find(slots, names[0, USER])
-    recall(own, pool, keys, history_part[0], now, history[0], memories[0])
-    for row in range(len(names)):
-        for key in range(len(keys)):
-            name = names[row, key]
-            slot = own if keys[key].personal else find(slots, name)
-            if name != 0 and slot.read_at == 0:
-                counts[row, key, cells.IMPRESSIONS] = cells.UNKNOWN
-            elif (index := position(slot, pool, name)) >= 0:
-                cells.read(pool[index], now, counts[row, key])

@@ -41,7 +41,7 @@ class LiveInputs(NamedTuple):
     viewer_counts: Floats  # [viewers, keys without an ad column × width]
     pair_counts: Floats  # [rows, other keys × width]
     history: Array  # [viewers, ads]
-    recollections: Floats  # [viewers, ads, RECOLLECTION]
+    recollections: Floats  # [viewers, RECOLLECTION, ads]
 
 
 class Inputs(NamedTuple):
@@ -58,7 +58,7 @@ class Features:
         priors = [(spec.keys.index(prior.key), prior) for prior in spec.priors]
         self.viewer_counts, self.pair_counts = (
             CountEncoder(
-                [(key, prior) for key, prior in priors if self.keys.by_ad[key] == by_ad],
+                [(key, prior) for key, prior in priors if self.keys.table["by_ad"][key] == by_ad],
                 spec.count_encodings,
                 spec.ages_seconds,
                 spec.grain,

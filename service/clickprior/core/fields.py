@@ -32,6 +32,35 @@ class Group(BaseModel):
     def names(self) -> frozenset[str]:
         return frozenset([*self.categories, *self.numbers, *self.lists])
 
+    def unread(self, record: Record, source: str) -> list[str]:
+        """The attributes in a record that are not this group's, as `source.name`."""
+        return [
+            f"{source}.{name}" for name in record.keys() - self.names if name != "id" or source == "context"
+        ]
+
+    def problems(self, record: Record) -> dict[str, str]:
+        """Why each value that this group cannot read is wrong. Most values need no look."""
+        found = {}
+        for name, value in record.items():
+            if type(value) is int and -1e300 < value < 1e300:
+                continue
+            try:
+                if name in self.numbers:
+                    as_number(value)
+                elif name in self.lists:
+                    if type(value) is not str or value.lstrip()[:1] in "[{":
+                        as_weights(value, self.lists[name])
+                elif type(value) is not str and (name == "id" or name in self.categories):
+                    as_text(value)
+            except ValueError as error:
+                found[name] = str(error)
+        return found
+
+    def readable(self, record: Record) -> Record:
+        """A stored record without the values that this group cannot read: it may predate the model."""
+        problems = self.problems(record)
+        return {name: value for name, value in record.items() if name not in problems} if problems else record
+
 
 @dataclass(frozen=True)
 class Column:

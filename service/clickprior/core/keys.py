@@ -21,7 +21,7 @@ USER, AD, HISTORY = 0, 1, 2
 ALWAYS: tuple[Key, ...] = (("user.id",), ("ad.id",), ("ad.id", "user.id"))
 """Counted whatever the config says, at these positions. The cells of the last are the user's history."""
 
-KEY = np.dtype([("kind", "u8"), ("personal", "?"), ("expires", "?")], align=True)
+KEY = np.dtype([("kind", "u8"), ("personal", "?"), ("expires", "?"), ("by_ad", "?")], align=True)
 """Personal cells are kept together, in their user's record. Those and crosses expire when idle."""
 
 
@@ -37,7 +37,9 @@ def sides_for(keys: Iterable[Key]) -> tuple[Side, Side]:
     """The viewer's and the ad's side with only the columns that these keys read."""
     names = dict.fromkeys(name for key in [*ALWAYS, *keys] for name in key)
     columns = [Column(cast(Source, source), name) for source, name in (name.split(".", 1) for name in names)]
-    return Side(tuple(c for c in columns if c.source != "ad")), Side(tuple(c for c in columns if c.source == "ad"))
+    return Side(tuple(c for c in columns if c.source != "ad")), Side(
+        tuple(c for c in columns if c.source == "ad")
+    )
 
 
 class Keys:
@@ -45,14 +47,15 @@ class Keys:
 
     def __init__(self, keys: Sequence[Key], viewer: Side, ad: Side) -> None:
         self.names = list(keys)
-        self.table = np.array(
-            [(token("\0".join(key)), "user.id" in key, "user.id" in key or len(key) > 1) for key in keys], KEY
-        )
-        self._kinds = self.table["kind"].copy()
         self._viewer, self._ad = (
-            np.array([[str(column) in key for column in side.tokens] for key in keys]) for side in (viewer, ad)
+            np.array([[str(column) in key for column in side.tokens] for key in keys])
+            for side in (viewer, ad)
         )
-        self.by_ad: Array = self._ad.any(axis=1)
+        self._kinds = np.array([token("\0".join(key)) for key in keys], np.uint64)
+        self.table = np.zeros(len(keys), KEY)
+        self.table["kind"], self.table["by_ad"] = self._kinds, self._ad.any(axis=1)
+        self.table["personal"] = ["user.id" in key for key in keys]
+        self.table["expires"] = ["user.id" in key or len(key) > 1 for key in keys]
 
     def viewer_parts(self, tokens: Tokens) -> Tokens:
         return self._parts(tokens, self._viewer)
@@ -67,14 +70,12 @@ class Keys:
 
     def cells(self, viewer_tokens: Tokens, ad_tokens: Tokens) -> Tokens:
         """[rows, keys]. A row without the id that a key needs has cell 0, which is never counted."""
-        return cell_names(self.viewer_parts(viewer_tokens), self.ad_parts(ad_tokens))
+        viewer, ad = self.viewer_parts(viewer_tokens), self.ad_parts(ad_tokens)
+        return np.where((viewer != 0) & (ad != 0), viewer + ad, np.uint64(0))
 
-
-def cell_names(viewer_parts: Tokens, ad_parts: Tokens) -> Tokens:
-    """One viewer may stand for all the ads."""
-    names = np.empty_like(ad_parts)
-    _add_parts(viewer_parts, ad_parts, names)
-    return names
+    def records(self, user: Tokens, cells: Tokens) -> Tokens:
+        """The name of the record that each cell is kept in."""
+        return np.where(self.table["personal"], user[:, None], cells)
 
 
 @kernel
@@ -86,11 +87,3 @@ def _sum_parts(tokens: Tokens, uses: Array, kinds: Tokens, parts: Tokens) -> Non
                 if uses[key, column]:
                     part += tokens[row, column]
             parts[row, key] = np.uint64(0) if uses[key, 0] and tokens[row, 0] == 0 else part
-
-
-@kernel
-def _add_parts(viewer_parts: Tokens, ad_parts: Tokens, names: Tokens) -> None:
-    for row in range(len(ad_parts)):
-        for key in range(ad_parts.shape[1]):
-            viewer, ad = viewer_parts[min(row, len(viewer_parts) - 1), key], ad_parts[row, key]
-            names[row, key] = viewer + ad if viewer != 0 and ad != 0 else np.uint64(0)

@@ -70,6 +70,12 @@ class Records:
         return self.pool.take(offsets + np.arange(len(offsets))), sizes
 
 
+def split(cells: Array, sizes: Array) -> list[bytes]:
+    """Cells end to end, as the bytes of each record."""
+    content, ends = cells.tobytes(), (np.cumsum(sizes) * CELL.itemsize).tolist()
+    return [content[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
 @step
 def find(slots: Array, name: Any) -> Any:
     """The slot that has this name, or else the empty one where it belongs."""

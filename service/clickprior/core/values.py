@@ -6,7 +6,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-import orjson
+from pydantic_core import from_json
 from xxhash import xxh3_64_intdigest
 
 MAX_ITEMS = 64
@@ -68,8 +68,8 @@ def _split(text: str, separator: str) -> Any:
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return text.split(separator)
     try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
+        return from_json(text)
+    except ValueError:
         try:
             return ast.literal_eval(text)
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):

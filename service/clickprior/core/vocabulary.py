@@ -35,7 +35,7 @@ def _insert(table: Tokens, tokens: Tokens, rows: Tokens) -> None:
     mask = len(table) - 1
     for entry in range(len(tokens)):
         index = np.int64(tokens[entry]) & mask
-        while table[index, 0] != 0:
+        while table[index, 0] != 0 and table[index, 0] != tokens[entry]:
             index = (index + 1) & mask
         table[index, 0], table[index, 1] = tokens[entry], rows[entry]
 

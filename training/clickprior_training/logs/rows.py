@@ -1,9 +1,13 @@
 """Impressions as arrays: what every source of them is read into."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from clickprior.core.arrays import Array, Floats
+import numpy as np
+
+from clickprior.core.arrays import Array, Floats, Tokens, take
 from clickprior.core.fields import Attributes
+from clickprior.core.vocabulary import Vocabulary
 
 POSITIONS = 64
 """Later positions share the last term, and so does a row with no position."""
@@ -11,11 +15,28 @@ POSITIONS = 64
 
 class Rows(NamedTuple):
     time: Array
-    click_time: Array  # equal to `time` where it is not known
+    click_time: Array  # `time` where it is not known, and infinite where there was no click
     label: Floats
     weight: Array  # how many impressions the row stands for
     position: Array
-    number: Array  # its place among the rows as they were read
-    counted: Array  # how many of the store's keys have counted it live
+    number: Array  # its place among the rows as they were read, which sorting fills in
+    owed: Tokens  # in a backfill: a bit for each of the store's keys that has yet to count it
     viewer: Attributes
     ad: Attributes
+
+
+def identities(rows: Rows) -> Tokens:
+    """A 64-bit name for each row's time, user and ad."""
+    mixed: Tokens = (rows.time * 1000).round().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed += rows.viewer.tokens[:, 0] + rows.ad.tokens[:, 0]
+    return (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+
+
+def without(chunks: Iterable[Rows], others: Tokens) -> Iterator[Rows]:
+    """Leave out rows with these identities: a log exported from the ad server may repeat the event log."""
+    known = Vocabulary.of(others, np.ones(len(others)))
+    for rows in chunks:
+        if len(others):
+            rows = take(rows, known.rows(identities(rows)) == 0)
+        if len(rows.time):
+            yield rows

@@ -1,5 +1,6 @@
 """Rows in time order, kept on disk, so that a log of any length takes the same memory."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -26,28 +27,33 @@ class SortedLog:
     def __init__(self, source: Iterable[Rows], progress: Progress = quiet) -> None:
         self._folder = TemporaryDirectory(prefix="clickprior-")
         self._runs: list[tuple[Path, int]] = []
-        self._written = 0
+        self._written = self.size = 0
         self.clicks, self.first_time, self.last_time = 0, np.inf, -np.inf
         marks, days, in_order = [], set(), True
         with progress("Reading", None) as advance:
             for rows in regroup(source, RUN_ROWS):
+                rows = rows._replace(number=np.arange(self.size, self.size + len(rows.time)))
                 rows = take(rows, np.argsort(rows.time, kind="stable"))
+                self.size += len(rows.time)
                 in_order &= rows.time[0] >= self.last_time
                 self.first_time = min(self.first_time, float(rows.time[0]))
                 self.last_time = max(self.last_time, float(rows.time[-1]))
                 self.clicks += int(rows.label.sum(dtype=np.int64))
                 days |= set(np.unique(rows.time // _DAY).tolist())
-                marks += zip(rows.time[::_SAMPLE_EVERY].tolist(), rows.number[::_SAMPLE_EVERY].tolist(), strict=True)
+                marks += zip(
+                    rows.time[::_SAMPLE_EVERY].tolist(), rows.number[::_SAMPLE_EVERY].tolist(), strict=True
+                )
                 self._runs.append(self._write(rows))
                 advance(len(rows.time))
-        self.size = sum(size for _, size in self._runs)
         _refuse_far_future(sorted(days))
         if not in_order:
             self._merge(sorted(marks)[:: max(1, RUN_ROWS // _SAMPLE_EVERY)], progress)
 
     def _write(self, rows: Rows) -> tuple[Path, int]:
         parts = [*rows[:-2], *rows.viewer, *rows.ad]
-        packed = np.empty(len(rows.time), [(f"f{i}", part.dtype, part.shape[1:]) for i, part in enumerate(parts)])
+        packed = np.empty(
+            len(rows.time), [(f"f{i}", part.dtype, part.shape[1:]) for i, part in enumerate(parts)]
+        )
         for index, part in enumerate(parts):
             packed[f"f{index}"] = part
         self._written += 1
@@ -63,7 +69,10 @@ class SortedLog:
         merged = []
         with progress("Sorting", self.size) as advance:
             for index in range(len(bounds)):
-                pieces = [(path, slice(*cut[index : index + 2])) for (path, _), cut in zip(self._runs, cuts, strict=True)]
+                pieces = [
+                    (path, slice(*cut[index : index + 2]))
+                    for (path, _), cut in zip(self._runs, cuts, strict=True)
+                ]
                 rows = join([_read(path, piece) for path, piece in pieces if piece.stop > piece.start])
                 merged.append(self._write(take(rows, np.lexsort((rows.number, rows.time)))))
                 advance(len(rows.time))
@@ -82,7 +91,7 @@ class SortedLog:
 
     def rows_until(self, time: float) -> int:
         """How many rows are at or before this time."""
-        return sum(int(np.searchsorted(np.load(path, "r")["f0"], time, "right")) for path, _ in self._runs)
+        return sum(bisect_right(np.load(path, "r")["f0"], time) for path, _ in self._runs)
 
     def time_of(self, row: int) -> float:
         return float(next(self._pieces(row, row + 1)).time[0])
@@ -121,4 +130,6 @@ def _refuse_far_future(days: list[float]) -> None:
     for earlier, day in pairwise(days):
         if day > max(earlier, today) + 2:
             date = datetime.fromtimestamp(day * _DAY, UTC).date()
-            raise InputError(f"The log has rows dated {date}, far in the future and after all others. Correct them.")
+            raise InputError(
+                f"The log has rows dated {date}, far in the future and after all others. Correct them."
+            )

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo install test lint lowest
+
+demo: .venv/installed  ## simulate a log, train, and serve on http://127.0.0.1:8000
+	$(BIN)/clickprior demo
+
+install: .venv/installed  ## put clickprior, with training, in .venv
+
+test: lint .tools/installed  ## everything that CI runs
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/developer
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lowest: .venv/developer .tools/installed  ## the tests again, on the oldest versions that pyproject.toml allows
+	scripts/test-lowest.sh
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
+	scripts/install-torch.sh $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[train]'
+	touch $@
+
+.venv/developer: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[train,s3,dev]'
+	touch $@
+
+.tools/installed: scripts/install-tools.sh
+	scripts/install-tools.sh
+	touch $@

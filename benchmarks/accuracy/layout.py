@@ -1,0 +1,55 @@
+"""A config's log as the peers read it: the same fields and rows, and our count features for LightGBM."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from clickprior.core.count_features import CountEncoder
+from clickprior.core.fields import Attributes, Side
+from clickprior_training.dataset import Dataset
+
+
+def _columns(side: Side, attributes: Attributes, id_name: str | None) -> dict[str, pl.Series]:
+    """Values are given by their tokens, which tell them apart exactly as their text does."""
+    found = {}
+    for index, column in enumerate(side.tokens):
+        tokens = pl.Series(attributes.tokens[:, index])
+        found[column.name if index else id_name] = tokens.replace(column.token(None), None).cast(pl.String)
+    for index, column in enumerate(side.numbers):
+        found[column.name] = pl.Series(attributes.numbers[:, index], nan_to_null=True)
+    for index, column in enumerate(side.lists):
+        items = pl.Series(attributes.items[:, index]).arr.to_list()
+        found[column.name] = items.list.eval(pl.element().filter(pl.element() != 0).cast(pl.String))
+    return found
+
+
+def lay_out(dataset: Dataset, folder: Path) -> None:
+    config, fields = dataset.config, dataset.config.fields
+    spec, _ = dataset.features(config)
+    priors = [(spec.keys.index(prior.key), prior) for prior in spec.priors]
+    encoder = CountEncoder(priors, ["smoothed", "surprise", "recency"], spec.ages_seconds, spec.grain)
+    frames, counts = [], []
+    for rows, readings in dataset.windows(range(dataset.log.size)):
+        click_time = np.where(rows.label > 0, rows.click_time, rows.time)
+        columns = {"time": rows.time, "click_time": click_time, "label": rows.label.astype(np.int8)}
+        columns |= _columns(fields.viewer_side, rows.viewer, config.user.id)
+        frames.append(pl.DataFrame(columns | _columns(fields.ad_side, rows.ad, config.ad.id)))
+        counts.append(pl.DataFrame(encoder.encode(readings.counts), orient="row"))
+    folder.mkdir(parents=True, exist_ok=True)
+    pl.concat(frames).write_parquet(folder / "rows.parquet")
+    pl.concat(counts).write_parquet(folder / "counts.parquet")
+    described = {
+        source: {
+            "id": getattr(group, "id", None),
+            "categories": group.categories,
+            "numbers": group.numbers,
+            "lists": list(group.lists),
+        }
+        for source, group in config.groups.items()
+    }
+    sizes = {"train_rows": len(dataset.train), "validation_rows": len(dataset.validation)}
+    (folder / "spec.json").write_text(
+        json.dumps({**sizes, "delay_seconds": config.counts.delay_seconds, **described})
+    )

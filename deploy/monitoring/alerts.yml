@@ -1,0 +1,34 @@
+groups:
+  - name: clickprior
+    rules:
+      - alert: ClickpriorDown
+        expr: up{job="clickprior"} == 0
+        for: 1m
+        annotations: { summary: "A replica does not answer." }
+      - alert: ClickpriorDegraded
+        expr: sum(rate(clickprior_degraded_requests_total[5m])) / sum(rate(clickprior_requests_total{route="/score"}[5m])) > 0.01
+        for: 2m
+        annotations: { summary: "Over 1% of scores are made without the store. Check Redis." }
+      - alert: ClickpriorShedding
+        expr: sum(rate(clickprior_shed_requests_total[5m])) > 0
+        for: 5m
+        annotations: { summary: "Requests are refused for lack of capacity. Add workers or replicas." }
+      - alert: ClickpriorSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(clickprior_latency_seconds_bucket{stage="/score"}[5m]))) > 0.02
+        for: 10m
+        annotations: { summary: "The p99 of /score is over 20 ms." }
+      - alert: ClickpriorEventsRefused
+        expr: sum(rate(clickprior_requests_total{route="/events", status!="200"}[5m])) > 0
+        for: 5m
+        annotations: { summary: "Events are refused. Check Redis, the disk and the sender." }
+      - alert: ClickpriorMiscalibrated
+        expr: abs(ln(max by (version) (clickprior_live_recent_calibration))) > ln(1.2) and max by (version) (delta(clickprior_live_predicted_clicks[1h])) > 200
+        for: 30m
+        annotations: { summary: "Predicted and observed clicks are over 20% apart. Retrain, or check the click stream." }
+      - alert: ClickpriorClicksStalled
+        expr: max(delta(clickprior_live_clicks[30m])) == 0 and max(delta(clickprior_live_predicted_clicks[30m])) > 20
+        annotations: { summary: "Impressions arrive, but clicks do not." }
+      - alert: ClickpriorVersionRefused
+        expr: clickprior_refused_versions > 0
+        for: 2m
+        annotations: { summary: "A replica cannot use a version that was promoted. GET /model says why." }

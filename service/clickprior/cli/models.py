@@ -1,0 +1,148 @@
+"""The commands that change what running services use."""
+
+from typing import Annotated, Any
+
+import typer
+
+from clickprior.cli.options import DataDir, Models, RedisUrl
+from clickprior.errors import InputError, ModelError, Unavailable
+from clickprior.settings import Settings
+
+app = typer.Typer(help="List versions, and change which ones running services use.", no_args_is_help=True)
+Version = Annotated[str, typer.Argument(help="A name from `clickprior models list`.")]
+Trial = Annotated[str | None, typer.Argument(help="A name from `clickprior models list`.")]
+Off = Annotated[bool, typer.Option("--off", help="End it.")]
+
+
+@app.command("list")
+def list_versions(
+    model_store: Models = Settings.model_store,
+    data_dir: DataDir = Settings.data_dir,
+    redis_url: RedisUrl = None,
+) -> None:
+    """Show each version's state, its held-out metrics, and how its scores have turned out live."""
+    from clickprior.cli import console
+    from clickprior.live import tallies
+    from clickprior.models.model_store import ModelStore
+    from clickprior.stores import with_store
+
+    models = ModelStore(model_store)
+    versions, pointer = models.versions(), models.pointer()
+    if not versions:
+        return console.say(
+            f"{model_store} has no versions. Run `clickprior train CONFIG`, or check --model-store."
+        )
+
+    async def reports(store: Any) -> dict[str, Any]:
+        return {version: await tallies.report(store, version) for version in versions}
+
+    try:
+        live = with_store(Settings(model_store, data_dir, redis_url), reports)
+    except Unavailable as error:
+        live = {}
+        console.say(f"Live figures are left out. {error}")
+    rows = []
+    for version in versions:
+        state = pointer.roles().get(version, "")
+        state += {"canary": f" {pointer.canary_share:.0%}", "shadow": f" {pointer.shadow_share:.0%}"}.get(
+            state, ""
+        )
+        outcomes, shadowing = live.get(version, (None, None))
+        try:
+            backbone, held = (
+                models.manifest(version).config["model"]["name"],
+                models.metrics(version)["slices"]["all"],
+            )
+        except ModelError as error:
+            state, backbone, held = f"{state} damaged".strip(), "", {}
+            console.say(str(error))
+        figures = [held.get(name) for name in ("auc", "log_loss", "calibration")]
+        figures += [getattr(outcomes, name, None) for name in ("log_loss", "calibration")]
+        shown = console.figure(outcomes and outcomes.impressions, ",.0f")
+        rows.append([version, state, backbone, *map(console.figure, figures), shown])
+        if shadowing and version == pointer.shadow:
+            console.say(
+                f"On {shadowing.ads:,.0f} ads the shadow scored {shadowing.mean_shadow_score:.4f} on average, against "
+                f"{shadowing.mean_served_score:.4f} served. They differ by {shadowing.mean_difference:.4f} an ad."
+            )
+    headers = ["Version", "State", "Backbone", "AUC", "Log loss", "Calibration"]
+    console.table([*headers, "Live log loss", "Live calibration", "Live impressions"], rows)
+
+
+@app.command()
+def promote(
+    version: Version,
+    model_store: Models = Settings.model_store,
+    data_dir: DataDir = Settings.data_dir,
+    redis_url: RedisUrl = None,
+) -> None:
+    """Check a version and make it live. Workers follow within two seconds."""
+    from clickprior.live import promotion
+
+    promotion.promote(Settings(model_store, data_dir, redis_url), version)
+    print(f"{version} is live.")
+
+
+@app.command()
+def rollback(
+    model_store: Models = Settings.model_store,
+    data_dir: DataDir = Settings.data_dir,
+    redis_url: RedisUrl = None,
+) -> None:
+    """Go back to the version that was live before this one."""
+    from clickprior.live import promotion
+
+    print(f"{promotion.rollback(Settings(model_store, data_dir, redis_url))} is live.")
+
+
+@app.command()
+def shadow(
+    version: Trial = None,
+    share: Annotated[float, typer.Option(help="Of requests.", min=0, max=1)] = 0.1,
+    off: Off = False,
+    model_store: Models = Settings.model_store,
+    data_dir: DataDir = Settings.data_dir,
+    redis_url: RedisUrl = None,
+) -> None:
+    """Score a sample of requests with a second version too, after they have been answered."""
+    _try_out(Settings(model_store, data_dir, redis_url), "shadow", version, share, off)
+
+
+@app.command()
+def canary(
+    version: Trial = None,
+    share: Annotated[float, typer.Option(help="Of users.", min=0, max=1)] = 0.05,
+    off: Off = False,
+    model_store: Models = Settings.model_store,
+    data_dir: DataDir = Settings.data_dir,
+    redis_url: RedisUrl = None,
+) -> None:
+    """Answer a stable share of users with a second version."""
+    _try_out(Settings(model_store, data_dir, redis_url), "canary", version, share, off)
+
+
+def _try_out(settings: Settings, role: str, version: str | None, share: float, off: bool) -> None:
+    from clickprior.live import promotion
+
+    if off == (version is not None):
+        raise InputError(f"Name a version to start a {role}, or pass --off to end it.")
+    promotion.try_out(settings, role, version if share else None, share)
+    print(
+        f"{version} is the {role}, with a share of {share:g}."
+        if version and share
+        else f"There is no {role}."
+    )
+
+
+@app.command()
+def prune(
+    keep: Annotated[int, typer.Option(help="How many of the newest versions stay.", min=0)] = 5,
+    model_store: Models = Settings.model_store,
+    data_dir: DataDir = Settings.data_dir,
+    redis_url: RedisUrl = None,
+) -> None:
+    """Delete old versions, but never one in use or the rollback target."""
+    from clickprior.live import promotion
+
+    removed = promotion.prune(Settings(model_store), keep)
+    print("\n".join(f"Deleted {version}." for version in removed) or "There is nothing to delete.")

@@ -1,0 +1,103 @@
+"""A client for the service. It keeps its connections open, and may be shared between threads."""
+
+import time
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Self, TypeVar
+
+import httpx
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from clickprior.errors import InputError, Unavailable
+from clickprior.schemas import (
+    AdsResponse,
+    Click,
+    EventsResponse,
+    ExplainResponse,
+    Impression,
+    ModelResponse,
+    ScoreResponse,
+)
+
+Reply = TypeVar("Reply", bound=BaseModel)
+Attributes = Mapping[str, Any]
+
+
+class Client:
+    """Raises `InputError` when the request is at fault, and `Unavailable` when it may be made again."""
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        key: str | None = None,
+        timeout_seconds: float = 5.0,
+        retry_seconds: float = 30.0,
+    ) -> None:
+        """Writes are repeated for up to `retry_seconds`. Scoring is not: a late score is worth nothing."""
+        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        limits = httpx.Limits(max_keepalive_connections=100, keepalive_expiry=50)
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout_seconds, limits=limits)
+        self._retry_seconds = retry_seconds
+
+    def score(
+        self,
+        user: Attributes,
+        ads: Sequence[str | int | Attributes],
+        context: Attributes | None = None,
+        timestamp: float | datetime | None = None,
+    ) -> ScoreResponse:
+        body = {"user": user, "ads": ads, "context": context or {}, "timestamp": timestamp}
+        return self._call("POST", "/score", body, ScoreResponse)
+
+    def explain(
+        self, user: Attributes, ads: Sequence[str | int | Attributes], context: Attributes | None = None
+    ) -> ExplainResponse:
+        return self._call(
+            "POST", "/explain", {"user": user, "ads": ads, "context": context or {}}, ExplainResponse
+        )
+
+    def send(self, events: Sequence[Impression | Click]) -> EventsResponse:
+        """Events without a time are given one now, so that a repeat is the same event."""
+        now = time.time()
+        body = {"events": [{"timestamp": now, **event} for event in events]}
+        return self._call("POST", "/events", body, EventsResponse, self._retry_seconds)
+
+    def put_ads(self, ads: Sequence[Attributes]) -> AdsResponse:
+        return self._call("PUT", "/ads", {"ads": ads}, AdsResponse, self._retry_seconds)
+
+    def model(self) -> ModelResponse:
+        return self._call("GET", "/model", None, ModelResponse)
+
+    def _call(
+        self, method: str, path: str, body: Any, reply: type[Reply], retry_seconds: float = 0.0
+    ) -> Reply:
+        content, give_up, pause = (
+            body and to_json(body, inf_nan_mode="null", fallback=lambda value: value.tolist()),
+            time.monotonic() + retry_seconds,
+            0.05,
+        )
+        while True:
+            try:
+                response = self._http.request(method, path, content=content)
+            except httpx.TransportError as error:
+                problem = f"{type(error).__name__}: {error}"
+            else:
+                if response.is_success:
+                    return reply.model_validate_json(response.content)
+                problem = f"{response.status_code} {response.text}"
+                if response.status_code < 500:
+                    raise InputError(f"{method} {path}: {problem}")
+            if time.monotonic() + pause > give_up:
+                raise Unavailable(f"{method} {path}: {problem}")
+            time.sleep(pause)
+            pause = min(2 * pause, 2.0)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,55 @@
+"""Starting the workers."""
+
+import os
+import socket
+from ipaddress import ip_address
+from tempfile import TemporaryDirectory
+
+import uvicorn
+
+from clickprior import logs
+from clickprior.errors import InputError
+from clickprior.files import locate
+from clickprior.settings import Settings
+from clickprior.stores import with_store
+
+
+def check(settings: Settings, host: str, port: int, no_key: bool) -> None:
+    """Find mistakes here, where they make one clear message, and not in each worker."""
+    try:
+        family, *_, address = socket.getaddrinfo(host or None, port, flags=socket.AI_PASSIVE)[0]
+        if not (ip_address(address[0]).is_loopback or settings.api_key or settings.scoring_key or no_key):
+            raise InputError(
+                f"Listening on {host} lets others reach the service. Set CLICKPRIOR_API_KEY, "
+                "or pass --no-api-key if something else guards the port."
+            )
+        socket.create_server(address, family=family).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port."
+        ) from None
+    for url in (settings.model_store, settings.event_log_url):
+        locate(url)
+    with_store(settings, lambda store: store.read([]))
+
+
+def serve(settings: Settings, host: str, port: int, workers: int) -> None:
+    settings.bequeath()
+    with TemporaryDirectory(prefix="clickprior-metrics-") as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # a worker is one thread of arithmetic
+        uvicorn.run(
+            "clickprior.http.app:create_app",
+            factory=True,
+            host=host,
+            port=port,
+            workers=workers,
+            log_config=logs.CONFIG,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            ws="none",
+            timeout_keep_alive=650,  # longer than proxies keep an idle connection, so that they close it first
+            timeout_graceful_shutdown=20,
+        )

@@ -1,0 +1,26 @@
+"""Catalogue entries as they are stored: one byte that says who wrote the entry, then its JSON."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from clickprior.stores import names
+from clickprior.stores.base import ANYTHING, Claim
+
+PUT, BACKFILLED = b"P", b"B"
+
+
+def claims(ads: Iterable[Mapping[str, Any]], writer: bytes) -> list[Claim]:
+    """Each ad's id is text. Of two with one id, the later wins."""
+    latest = {ad["id"]: ad for ad in ads}
+    return [Claim(names.listing(ad_id), ANYTHING, writer + to_json(ad)) for ad_id, ad in latest.items()]
+
+
+def attributes(stored: bytes | None) -> dict[str, Any]:
+    return from_json(stored[1:]) if stored else {}  # type: ignore[no-any-return]
+
+
+def merged(listed: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[str, Any]:
+    """Attributes sent inline win. A null is no attribute, as an empty cell in a log is none."""
+    return {**listed, **{name: value for name, value in inline.items() if value is not None}}

@@ -1,0 +1,138 @@
+"""Which versions a worker uses. It follows the pointer, and switches only to a version that is ready."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from clickprior.core.values import as_text, token
+from clickprior.errors import ClickpriorError, Unavailable
+from clickprior.live.candidates import Candidates
+from clickprior.live.counter import Counter
+from clickprior.live.ledger import amend
+from clickprior.live.scoring import Gatherer
+from clickprior.models.loader import Loader
+from clickprior.models.model import Model
+from clickprior.models.model_store import Pointer
+from clickprior.stores.base import Store
+
+logger = logging.getLogger("clickprior")
+POLL_SECONDS = 0.25
+RETRY_SECONDS = 1.0
+WARM_SECONDS = 0.6
+"""At most this long is spent encoding the ads in use for a new version, in turns with requests."""
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Replaced whole, so a request that has taken one never sees a mixture."""
+
+    live: Model | None = None
+    canary: Model | None = None
+    shadow: Model | None = None
+    pointer: Pointer = field(default_factory=Pointer)
+
+    @property
+    def models(self) -> dict[str, Model]:
+        return {role: model for role in ("live", "canary", "shadow") if (model := getattr(self, role))}
+
+    def for_user(self, user_id: object) -> Model:
+        """A user stays with the canary as its share grows. Requests without a user get the live version."""
+        if self.live is None:
+            raise Unavailable("No model is live yet. GET /model says why.")
+        if (
+            self.canary
+            and (text := as_text(user_id))
+            and token(text, token(self.canary.version)) < self.pointer.canary_share * 2**64
+        ):
+            return self.canary
+        return self.live
+
+
+class Rollout:
+    def __init__(self, loader: Loader, store: Store, gatherer: Gatherer, counter: Counter) -> None:
+        self._loader, self._store, self._gatherer, self._counter = loader, store, gatherer, counter
+        self.lineup = Lineup()
+        self.refused: dict[str, str] = {}
+        self._retry_at: dict[str, float] = {}
+
+    async def follow(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            try:
+                await self.update()
+            except Exception:  # object storage has errors of its own, and the worker must go on following
+                logger.exception("The model store could not be read.")
+                await asyncio.sleep(5 * RETRY_SECONDS)
+
+    async def update(self) -> None:
+        old, damaged = self.lineup, False
+        try:
+            pointer = await asyncio.to_thread(self._loader.store.pointer)
+        except ClickpriorError as error:
+            pointer, damaged = old.pointer, True
+            self._refuse("pointer", error)
+        named = [pointer.live, pointer.canary, pointer.shadow]
+        self.refused = {
+            name: why
+            for name, why in self.refused.items()
+            if name in named or (damaged and name == "pointer")
+        }
+        self._retry_at = {name: at for name, at in self._retry_at.items() if name in self.refused}
+        live, canary, shadow = [await self._ready(version) for version in named]
+        live = live or old.live or (await self._fall_back(pointer) if pointer.live or damaged else None)
+        self.lineup = Lineup(live, canary, shadow, pointer)
+        in_use = self.lineup.models.values()
+        self._gatherer.candidates = {m: c for m, c in self._gatherer.candidates.items() if m in in_use}
+        self._counter.wanted = [key for model in in_use for key in model.features.keys.names]
+        if live and live is not old.live:
+            logger.info("Serving version %s.", live.version)
+            await asyncio.to_thread(self._loader.remember, live)
+
+    async def _ready(self, version: str | None) -> Model | None:
+        for model in self.lineup.models.values():
+            if model.version == version:
+                return model
+        if version is None or time.monotonic() < self._retry_at.get(version, 0):
+            return None
+        started = time.monotonic()
+        try:
+            manifest = await asyncio.to_thread(self._loader.store.manifest, version)
+            try:
+                (await amend(self._store, manifest.features.keys)).require(version, manifest.features.keys)
+            except Unavailable:
+                if self.lineup.live and not set(manifest.features.keys) <= set(self._counter.wanted):
+                    raise
+            model = await asyncio.to_thread(self._loader.load, version)
+        except ClickpriorError as error:
+            self._refuse(version, error)
+            self._retry_at[version] = time.monotonic() + max(RETRY_SECONDS, 10 * (time.monotonic() - started))
+            return None
+        self.refused.pop(version, None)
+        await self._warm(model)
+        return model
+
+    async def _warm(self, model: Model) -> None:
+        catalogue, until = self._gatherer.catalogue, time.monotonic() + WARM_SECONDS
+        candidates = self._gatherer.candidates[model] = Candidates(model, catalogue)
+        ad_ids = list(catalogue.positions)
+        for start in range(0, len(ad_ids), 32):
+            candidates.encode(candidates.slots([ad_ids[start : start + 32]]))
+            await asyncio.sleep(0)
+            if time.monotonic() > until:
+                break
+
+    async def _fall_back(self, pointer: Pointer) -> Model | None:
+        """At start, with a pointer that leads nowhere: what served here last, or what was live before."""
+        with suppress(ClickpriorError):
+            return await asyncio.to_thread(self._loader.last_good)
+        for version in reversed(pointer.earlier):
+            if model := await self._ready(version):
+                return model
+        return None
+
+    def _refuse(self, name: str, error: ClickpriorError) -> None:
+        if self.refused.get(name) != str(error):
+            logger.error("%s", error)
+        self.refused[name] = str(error)

@@ -1,0 +1,1 @@
+"""Model versions: their files, which ones are in use, and running them."""

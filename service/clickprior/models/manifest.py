@@ -1,0 +1,65 @@
+"""The description of a version, and the checks that its files must pass."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, StringConstraints, ValidationError
+
+from clickprior.core.features import FeatureSpec
+from clickprior.errors import ModelError
+
+FORMAT_VERSION = 1
+MANIFEST, METRICS, REPORT = "manifest.json", "metrics.json", "report.html"
+AD_GRAPH, GRAPH, VOCABULARY = "ad.onnx", "model.onnx", "vocabulary.npy"
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$"
+Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
+"""A version's or a file's name, which cannot lead out of its folder."""
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    features: FeatureSpec
+    config: dict[str, Any]
+    learnt_until: float  # the time of the newest row that the weights have seen
+    parent: str | None = None  # the version that training continued from
+    checksums: dict[Name, str] = {}  # SHA-256 of every other file
+    checksum: str = ""  # of all the above
+
+    def write(self, folder: Path) -> None:
+        """Seal the folder as it stands."""
+        self.checksums = {
+            path.name: _file_digest(path) for path in sorted(folder.iterdir()) if path.name != MANIFEST
+        }
+        self.checksum = _digest(self.model_dump(mode="json"))
+        (folder / MANIFEST).write_text(json.dumps(self.model_dump(mode="json"), indent=1))
+
+    @classmethod
+    def parse(cls, content: bytes) -> "Manifest":
+        try:
+            plain = json.loads(content)
+            if plain["format_version"] != FORMAT_VERSION:
+                raise ModelError(
+                    f"it has format {plain['format_version']}, and this clickprior reads {FORMAT_VERSION}; upgrade"
+                )
+            manifest = cls.model_validate(plain)
+        except (ValueError, ValidationError, KeyError, TypeError):
+            raise ModelError(f"{MANIFEST} is not a valid manifest") from None
+        if manifest.checksum != _digest(plain):
+            raise ModelError(f"{MANIFEST} does not match its checksum")
+        return manifest
+
+    def verify(self, folder: Path) -> None:
+        for name, checksum in self.checksums.items():
+            if _file_digest(folder / name) != checksum:
+                raise ModelError(f"{name} does not match its checksum: it is incomplete or has been changed")
+
+
+def _digest(plain: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(plain | {"checksum": ""}, sort_keys=True).encode()).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,88 @@
+"""A loaded version: its features and its two ONNX graphs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from clickprior.core.arrays import Array, Floats
+from clickprior.core.counting import Readings
+from clickprior.core.features import Features, LiveInputs, SideInputs
+from clickprior.core.fields import Attributes
+from clickprior.core.vocabulary import Vocabulary
+from clickprior.errors import ModelError
+from clickprior.models.manifest import AD_GRAPH, GRAPH, VOCABULARY, Manifest
+
+VIEWER_INPUTS = [f"viewer_{name}" for name in SideInputs._fields]
+AD_INPUTS = [f"ad_{name}" for name in SideInputs._fields]
+LIVE_INPUTS = [*LiveInputs._fields, "owners"]
+TABLE = "table."
+"""An embedding table is an input of the graphs, fed from the memory-mapped file of that name."""
+
+
+class Graph:
+    def __init__(self, path: Path, inputs: Sequence[str], tables: dict[str, Array], threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # From its path, onnxruntime lets a graph name files in its own folder only.
+        self._session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+        wanted = {found.name for found in self._session.get_inputs()}
+        self._inputs = [(name, index) for index, name in enumerate(inputs) if name in wanted]
+        self._tables = {name: tables[name] for name in wanted if name.startswith(TABLE)}
+        self.outputs = [found.name for found in self._session.get_outputs()]
+
+    def run(self, inputs: Sequence[Array], outputs: list[str]) -> list[Array]:
+        feeds = {name: inputs[index] for name, index in self._inputs} | self._tables
+        return self._session.run(outputs, feeds)  # type: ignore[no-any-return]
+
+
+class Model:
+    """The folder must be private and verified: the tables are read from it for as long as the model lives."""
+
+    def __init__(self, version: str, manifest: Manifest, folder: Path, threads: int = 1) -> None:
+        self.version, self.manifest, self.folder = version, manifest, folder
+        try:
+            arrays = {
+                name: np.asarray(np.load(folder / name, mmap_mode="r", allow_pickle=False))
+                for name in manifest.checksums
+                if name.endswith(".npy")
+            }
+            self.features = Features(manifest.features, Vocabulary(arrays[VOCABULARY]))
+            self._ad = Graph(folder / AD_GRAPH, AD_INPUTS, arrays, threads)
+            self._main = Graph(
+                folder / GRAPH, [*VIEWER_INPUTS, *LIVE_INPUTS, *self._ad.outputs], arrays, threads
+            )
+            self.blank_summary = self.summarise(self.features.ad_side.missing)
+            readings = Readings.blank(1, len(manifest.features.keys), 1)
+            probe = self.score(self.features.viewer_side.missing, self.features.ad_side.missing, readings)
+        except Exception as error:  # onnxruntime's errors have no common base
+            raise ModelError(f"it cannot be run: {error}") from None
+        if not np.isfinite(probe).all():
+            raise ModelError("its scores are not finite")
+
+    def summarise(self, ads: Attributes) -> list[Array]:
+        """The ads' share of the network, which no request changes."""
+        return self._ad.run(self.features.ad(ads), self._ad.outputs[:-1])
+
+    def inputs(
+        self, viewers: Attributes, summaries: Sequence[Array], readings: Readings, owners: Array
+    ) -> list[Array]:
+        """`owners` gives each ad's viewer, whose part of the network runs once however many ads it has."""
+        return [*self.features.viewer(viewers), *self.features.live(readings), owners, *summaries]
+
+    def run(self, inputs: Sequence[Array]) -> Floats:
+        return self._main.run(inputs, ["probability"])[0]
+
+    def score(self, viewers: Attributes, ads: Attributes, readings: Readings) -> Floats:
+        """For one viewer and many ads, or for a viewer with each ad."""
+        owners = np.arange(len(ads.tokens)) % len(viewers.tokens)
+        return self.run(self.inputs(viewers, self.summarise(ads), readings, owners))
+
+    def gates(self, viewer: Attributes, ads: Attributes) -> tuple[Floats, Floats]:
+        """How much of the user's and of each ad's embedding is its own, not its attributes' prior."""
+        *summaries, ad_gates = self._ad.run(self.features.ad(ads), self._ad.outputs)
+        readings = Readings.blank(len(ads.tokens), len(self.features.keys.names), 1)
+        inputs = self.inputs(viewer, summaries, readings, np.zeros(len(ads.tokens), np.int64))
+        return self._main.run(inputs, ["user_gate"])[0][:, 0], ad_gates[:, 0]

@@ -1,0 +1,222 @@
+"""Requests and responses: the one set of types for the service, the client and the in-process scorer."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, GetPydanticSchema, Tag, with_config
+from typing_extensions import TypedDict
+
+from clickprior.core.fields import Fields
+
+MAX_ADS = MAX_EVENTS = 10_000
+MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS, MAX_LIST_ITEMS, MAX_BODY_BYTES = 256, 4096, 1000, 16 << 20
+BRANCHES = ("as id", "as object", "impression", "click")
+"""What pydantic puts in an error's path to say which form of a value it tried."""
+
+_STRICT = ConfigDict(strict=True, allow_inf_nan=False)
+_CLOSED = ConfigDict(strict=True, allow_inf_nan=False, extra="forbid")
+
+
+def _or_else(message: str) -> GetPydanticSchema:
+    """A union that takes the first form that fits, and fails with one message."""
+    failure = {"mode": "left_to_right", "custom_error_type": "value", "custom_error_message": message}
+    return GetPydanticSchema(lambda source, handler: {**handler(source), **failure})  # type: ignore[typeddict-item]
+
+
+_Whole = Annotated[int, Field(gt=-(10**38), lt=10**38)]
+_Exact = Annotated[float, Field(gt=-(2**53), lt=2**53)]
+_Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
+Id = Annotated[
+    Annotated[str, Field(max_length=MAX_ID_CHARACTERS)] | _Whole | _Exact,
+    _or_else(f"must be text of at most {MAX_ID_CHARACTERS} characters, or an exact number"),
+]
+Value = Annotated[
+    _Text
+    | int
+    | float
+    | bool
+    | Annotated[list[_Text | int | float | bool | None], Field(max_length=MAX_LIST_ITEMS)]
+    | Annotated[dict[_Text, float], Field(max_length=MAX_LIST_ITEMS)],
+    _or_else(
+        f"must be text of at most {MAX_TEXT_CHARACTERS} characters, a finite number, "
+        f"or an array or an object of weights with at most {MAX_LIST_ITEMS} items"
+    ),
+]
+Timestamp = Annotated[
+    Annotated[float, Field(ge=0, lt=1e11)] | AwareDatetime,
+    _or_else("must be Unix seconds (not milliseconds) or an RFC 3339 time with its zone"),
+]
+
+
+def seconds(timestamp: float | datetime | None, now: float) -> float:
+    return (
+        now if timestamp is None else timestamp.timestamp() if isinstance(timestamp, datetime) else timestamp
+    )
+
+
+@with_config(_STRICT)
+class User(TypedDict, extra_items=Value | None):  # type: ignore[call-arg]
+    """An id, if there is one, and attributes under the config's column names."""
+
+    id: NotRequired[Id | None]
+
+
+@with_config(_STRICT)
+class Ad(TypedDict, extra_items=Value | None):  # type: ignore[call-arg]
+    """An id, and attributes under the config's column names."""
+
+    id: Id
+
+
+Context = dict[str, Value | None]
+AdOrId = Annotated[
+    Annotated[Id, Tag("as id")] | Annotated[Ad, Tag("as object")], Field(union_mode="left_to_right")
+]
+
+
+class ScoreRequest(BaseModel):
+    model_config = _CLOSED
+    user: User = Field(default_factory=lambda: User())
+    context: Context = Field(default_factory=dict)
+    ads: list[AdOrId] = Field(
+        max_length=MAX_ADS,
+        fail_fast=True,
+        description="Catalogue ids, or objects whose attributes win over it.",
+    )
+    timestamp: Timestamp | None = Field(None, description="Defaults to now.")
+
+
+_Ignored = Annotated[
+    list[str],
+    Field(exclude_if=lambda names: not names, description="Attributes that the model does not read, if any."),
+]
+
+
+class ScoreResponse(BaseModel):
+    request_id: str
+    model_version: str
+    scores: list[float] = Field(description="Calibrated click probabilities, in the order of `ads`.")
+    degraded: bool = Field(description="The store did not answer in time, so some counts were missing.")
+    ignored: _Ignored = []
+
+
+@with_config(_CLOSED)
+class Impression(TypedDict):
+    type: Literal["impression"]
+    id: Id
+    timestamp: NotRequired[Timestamp | None]
+    user: NotRequired[User]
+    context: NotRequired[Context]
+    ad: AdOrId
+    position: NotRequired[Annotated[int, Field(ge=0, le=1_000_000)] | None]
+    score: NotRequired[Annotated[float, Field(ge=0, le=1)] | None]
+    model_version: NotRequired[Annotated[str, Field(max_length=MAX_ID_CHARACTERS)] | None]
+
+
+@with_config(_CLOSED)
+class Click(TypedDict):
+    """Names its impression by `id`, and may arrive before it."""
+
+    type: Literal["click"]
+    id: Id
+    timestamp: NotRequired[Timestamp | None]
+
+
+class EventsRequest(BaseModel):
+    model_config = _CLOSED
+    events: list[Annotated[Impression | Click, Field(discriminator="type")]] = Field(
+        max_length=MAX_EVENTS, fail_fast=True
+    )
+
+
+class EventsResponse(BaseModel):
+    accepted: int
+    duplicates: int
+    ignored: _Ignored = []
+
+
+class AdsRequest(BaseModel):
+    model_config = _CLOSED
+    ads: list[Ad] = Field(max_length=MAX_ADS, fail_fast=True)
+
+
+class AdsResponse(BaseModel):
+    stored: int
+    ignored: _Ignored = []
+
+
+class Outcomes(BaseModel):
+    """How the impressions that carried a version's score turned out."""
+
+    impressions: float
+    clicks: float
+    predicted_clicks: float
+    log_loss: float | None
+    calibration: float | None = Field(description="Predicted over observed clicks.")
+    recent_calibration: float | None = Field(description="The same, with a half-life of one hour.")
+
+
+class Shadowing(BaseModel):
+    """A shadow version beside the one that answered, on the same ads."""
+
+    ads: float
+    mean_served_score: float
+    mean_shadow_score: float
+    mean_difference: float = Field(description="Absolute, ad by ad.")
+
+
+class VersionInfo(BaseModel):
+    version: str
+    share: float = Field(description="Of users for the live and canary versions, of requests for the shadow.")
+    backbone: str
+    fields: Fields
+    count_keys: list[list[str]]
+    outcomes: Outcomes | None = None
+    shadowing: Shadowing | None = None
+
+
+class ModelResponse(BaseModel):
+    model_version: str | None = Field(description="The live version.")
+    live: VersionInfo | None = None
+    canary: VersionInfo | None = None
+    shadow: VersionInfo | None = None
+    refused: dict[str, str] = Field(
+        {}, description="What the pointer names but this worker does not use, and why."
+    )
+
+
+class CountExplanation(BaseModel):
+    key: str
+    impressions: float | None = Field(description="Null if the store did not answer.")
+    clicks: float | None
+    prior: tuple[float, float] = Field(description="α and β.")
+    posterior: tuple[float, float]
+
+
+class Explanation(BaseModel):
+    id: str
+    prior_share: float = Field(description="How much of the id's embedding came from its attributes' prior.")
+    counts: list[CountExplanation]
+
+
+class ExplainResponse(ScoreResponse):
+    user: Explanation
+    ads: list[Explanation]
+
+
+class Problem(BaseModel):
+    loc: list[str | int]
+    msg: str
+    type: str
+
+
+class Invalid(BaseModel):
+    detail: list[Problem]
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+Event = dict[str, Any]
+"""An event as it is counted and logged: its id is text, its time is seconds, and its ad is an object."""

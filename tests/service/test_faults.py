@@ -1,0 +1,165 @@
+"""Real Redis, real processes, and a proxy that delays and drops replies."""
+
+import asyncio
+import resource
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from clickprior.client import Client
+from clickprior.live.event_log import EventLog
+from clickprior_training.backfilling import backfill
+from tests.conftest import serving, settings_in
+from tests.support.logs import click, impression, totals
+from tests.support.processes import Redis, Server, wait_until
+from tests.support.proxy import Proxy
+
+DURABLE = "--appendonly yes --appendfsync always --maxmemory-policy noeviction".split()
+NOW = {"timestamp": 1_767_225_600}
+
+
+def logged_ids(home):
+    return {event["id"] for event in EventLog(str(home / "data" / "log"), "events").read()}
+
+
+def test_scoring_goes_on_while_redis_is_paused_down_or_full(trained, home):
+    with Redis(home, *DURABLE) as redis:
+        backfill(trained[1], settings_in(home, redis.url))
+        with Server(home, "--redis-url", redis.url) as server:
+
+            def score():
+                return server.score({"id": "u1"}, ["a1", "a2"], **NOW)
+
+            def refuses_events():
+                response = server.http.post("/events", json={"events": [impression(1)]})
+                return (response.status_code, response.headers.get("retry-after")) == (503, "1")
+
+            healthy = wait_until(lambda: not (answer := score())["degraded"] and answer["scores"])
+            for fail, mend in (
+                (lambda: redis.signal(signal.SIGSTOP), lambda: redis.signal(signal.SIGCONT)),
+                (redis.kill, redis.start),
+            ):
+                fail()
+                answer = score()
+                assert (
+                    answer["degraded"]
+                    and len(set(answer["scores"])) == 2
+                    and all(0 < s < 1 for s in answer["scores"])
+                )
+                assert refuses_events() and server.http.get("/readyz").is_success
+                mend()
+                assert wait_until(lambda: not (answer := score())["degraded"] and answer["scores"]) == healthy
+            redis.client.config_set("maxmemory", 1)
+            assert refuses_events() and wait_until(lambda: not score()["degraded"])
+            redis.client.config_set("maxmemory", 0)
+            assert server.send([impression(1)])["accepted"] == 1
+
+
+def test_the_service_starts_without_redis(home):
+    redis = Redis(home)
+    with serving(home, redis.url) as server:
+        assert server.score({"id": "u1"}, ["a1"])["degraded"]
+        with redis:
+            assert not server.score({"id": "u1"}, ["a1"])["degraded"]
+
+
+def test_totals_are_exact_through_lost_replies_repeats_and_kills(home):
+    shown = 80_000
+    batches = [
+        [
+            event
+            for n in range(start, start + 200)
+            for event in [impression(n, f"u{n % 5000}", f"a{n % 97}"), click(n)][: 1 + (n % 4 == 0)]
+        ]
+        for start in range(0, shown, 200)
+    ]
+    with (
+        Redis(home, *DURABLE) as redis,
+        Proxy(redis.port) as proxy,
+        serving(home, proxy.url, "--workers", "2") as server,
+    ):
+        proxy.drop_share, sent = 0.03, []
+        with (
+            Client(server.url, retry_seconds=120, timeout_seconds=30) as client,
+            ThreadPoolExecutor(3) as pool,
+        ):
+            twice = [batch for number, batch in enumerate(batches) for _ in range(1 + (number % 5 == 0))]
+            sending = [pool.submit(lambda batch: sent.append(client.send(batch)), batch) for batch in twice]
+            for progress, victim in ((50, server), (150, redis), (250, server), (350, redis)):
+                wait_until(lambda: len(sent) >= progress, 120)  # noqa: B023
+                victim.kill()
+                victim.start()
+            for future in sending:
+                future.result()
+        assert proxy.dropped > 10
+        assert totals(settings_in(home, redis.url)) == (shown, shown / 4)
+    assert len(logged_ids(home)) == shown
+
+
+def test_a_late_reply_never_goes_to_another_user(trained, home):
+    users = [{"id": f"u{number}"} for number in range(40)]
+    with Redis(home) as redis, Proxy(redis.port) as proxy:
+        backfill(trained[1], settings_in(home, redis.url))
+        with Server(home, "--redis-url", proxy.url) as server, ThreadPoolExecutor(4) as pool:
+
+            def score(user):
+                return server.score(user, ["a1"], **NOW)
+
+            own = [wait_until(lambda: not (a := score(user))["degraded"] and a["scores"]) for user in users]  # noqa: B023
+            degraded = []
+            for proxy.delay_seconds, proxy.drop_share in [(0.03, 0), (0, 0), (0.017, 0.2), (0, 0.2)] * 2:
+                for answer, expected in zip(pool.map(score, users), own, strict=True):
+                    degraded.append(answer["degraded"])
+                    assert answer["degraded"] or answer["scores"] == expected
+            assert 0 < sum(degraded) < len(degraded)
+
+
+def test_excess_requests_are_shed_and_sigterm_drains_the_rest(home):
+    with Redis(home) as redis, serving(home, redis.url, "--max-in-flight", "4") as server:
+
+        async def flood():
+            async with httpx.AsyncClient(base_url=server.url, trust_env=False, timeout=30) as client:
+                redis.signal(signal.SIGSTOP)
+                calls = [asyncio.create_task(client.post("/score", json={"ads": ["a1"]})) for _ in range(20)]
+                while sum(call.done() for call in calls) < 16:
+                    await asyncio.sleep(0.01)
+                server.process.terminate()
+                await asyncio.sleep(0.3)
+                redis.signal(signal.SIGCONT)
+                return await asyncio.gather(*calls)
+
+        responses = asyncio.run(flood())
+        assert (
+            sorted((r.status_code, r.headers.get("retry-after")) for r in responses)
+            == [(200, None)] * 4 + [(503, "1")] * 16
+        )
+        server.process.wait(10)
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+def test_a_full_disk_refuses_events_and_loses_none_that_it_acknowledged(home):
+    """A limit on file size fails a write part of the way through, as a full disk does."""
+    with Redis(home) as redis, serving(home, redis.url) as server:
+        acknowledged, statuses = set(), []
+        for limit in (100_000, resource.RLIM_INFINITY):
+            resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+            for _ in range(20):
+                events = [impression(len(statuses) * 100 + number) for number in range(100)]
+                statuses.append(server.http.post("/events", json={"events": events}).status_code)
+                acknowledged |= {event["id"] for event in events if statuses[-1] == 200}
+        assert 503 in statuses[:20] and set(statuses[20:]) == {200}
+        assert acknowledged <= logged_ids(home)
+        assert totals(settings_in(home, redis.url))[0] == len(acknowledged)
+
+
+def test_the_embedded_store_survives_a_kill(home):
+    with serving(home) as server:
+        server.send([impression(1), click(1)])
+        server.kill()
+        assert server.start().send([impression(1), click(1), impression(2)]) == {
+            "accepted": 1,
+            "duplicates": 2,
+        }
+    assert totals(settings_in(home)) == (2, 1)

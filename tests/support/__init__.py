@@ -1,0 +1,1 @@
+"""Real processes and small logs, for the tests and the benchmarks."""

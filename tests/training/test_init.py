@@ -1,0 +1,101 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from clickprior.errors import InputError
+from clickprior.models.model_store import ModelStore
+from clickprior_training.inference import Hints, draft_config, read_config
+from clickprior_training.training import train
+from tests.support.processes import ROOT
+
+KUAIRAND = ROOT.parent / "shared" / "data" / "kuairand"
+
+
+@pytest.fixture
+def export():
+    random, size = np.random.default_rng(0), 3000
+    user, ad, click = (
+        random.integers(200, size=size),
+        random.integers(50, size=size),
+        random.random(size) < 0.2,
+    )
+    return pl.DataFrame(
+        {
+            "row": np.arange(size),
+            "request": [f"r{n:x}" for n in random.permutation(size)],
+            "timestamp": 1_700_000_000 + 60 * np.arange(size),
+            "User ID": user,
+            "banner_id": ad,
+            "country": np.array(["de", "fr", "NA"])[user % 3],
+            "price": ad * 0.37,
+            "keywords": [f"k{n % 5}|k{n % 7}" for n in ad],
+            "browser": random.choice(["a", "b"], size),
+            "seconds_on_page": np.where(click, random.random(size) * 60 + 1, 0),
+            "clicked": click.astype(int),
+        }
+    )
+
+
+def drafted(path, **hints):
+    text = draft_config(str(path), path.parent, Hints(**hints))
+    (path.parent / "c.toml").write_text(text)
+    return read_config(path.parent / "c.toml"), text
+
+
+def test_an_untidy_export_becomes_a_config_that_trains(export, tmp_path):
+    (tmp_path / "log.csv").write_text(
+        "\ufeffWeekly export\r\n" + export.write_csv(separator=";", line_terminator="\r\n")
+    )
+    config, text = drafted(tmp_path / "log.csv")
+    assert (config.log.label, config.log.time, config.user.id, config.ad.id) == (
+        "clicked",
+        "timestamp",
+        "User ID",
+        "banner_id",
+    )
+    assert (config.user.categories, config.context.categories) == (["country"], ["browser"])
+    assert (config.ad.numbers, config.ad.lists) == (["price"], {"keywords": "|"})
+    for comment in (
+        '"row": it is a row id',
+        '"request": it is a row id',
+        '"seconds_on_page": it gives the label away',
+    ):
+        assert comment in text
+    assert train(config, ModelStore(str(tmp_path / "models"))).metrics.slices["all"].auc < 0.65
+
+
+def test_no_header_no_user_and_no_time(export, tmp_path):
+    export.select("clicked", "banner_id", "browser").write_csv(tmp_path / "log.csv", include_header=False)
+    config, text = drafted(tmp_path / "log.csv", ad="column_2")
+    assert (config.log.label, config.log.time, config.user.id, config.keys) == ("column_1", None, None, [])
+    assert "no counts" in text
+    assert train(config, ModelStore(str(tmp_path / "models"))).metrics.rows["training"] == 2400
+
+
+def test_it_asks_for_what_it_cannot_tell(export, tmp_path):
+    export.select(a="clicked", b=pl.col("row") % 2).write_csv(tmp_path / "log.csv")
+    with pytest.raises(InputError, match="--label"):
+        drafted(tmp_path / "log.csv")
+
+
+def test_a_config_with_only_a_log_gets_inferred_fields(export, tmp_path):
+    export.write_parquet(tmp_path / "log.parquet")
+    (tmp_path / "bare.toml").write_text(
+        '[log]\npath = "log.parquet"\nlabel = "clicked"\ntime = "timestamp"\n'
+    )
+    assert read_config(tmp_path / "bare.toml").fields == drafted(tmp_path / "log.parquet")[0].fields
+
+
+@pytest.mark.skipif(not KUAIRAND.exists(), reason="KuaiRand is not in ../shared/data")
+def test_kuairands_leaks_are_left_out(tmp_path):
+    (tmp_path / "log.csv.gz").symlink_to(KUAIRAND / "impressions.csv.gz")
+    config, text = drafted(tmp_path / "log.csv.gz")
+    assert {name for group in config.groups.values() for name in group.names} <= {
+        "hourmin",
+        "hour",
+        "tab",
+        "duration_ms",
+    }
+    assert (
+        '"long_view": it gives the label away' in text and '"play_time_ms": it gives the label away' in text
+    )

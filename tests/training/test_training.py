@@ -1,0 +1,185 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from clickprior.errors import InputError, ModelError
+from clickprior.models.loader import borrowed
+from clickprior.models.model_store import ModelStore
+from clickprior_training import comparison, evaluation, export
+from clickprior_training.calibration import fit_platt
+from clickprior_training.config import load_config
+from clickprior_training.prediction import predict
+from clickprior_training.training import train
+from tests.support.logs import Log, small_world
+from tests.support.processes import run
+from tests.training.test_init import KUAIRAND
+
+QUICK = "[training]\nmax_epochs = 1\n"
+
+
+def trained_on(path):
+    models = ModelStore(str(path.parent / "models"))
+    return train(load_config(path), models), models
+
+
+def mean_score(path, models, rows):
+    with borrowed(models) as model:
+        predict(load_config(path), model, path.parent / "scores.parquet")
+    return pl.read_parquet(path.parent / "scores.parquet")["score"][rows].mean()
+
+
+def test_the_same_seed_gives_the_same_files_and_only_the_first_goes_live(log, tmp_path):
+    path = log.part(tmp_path, log.rows.head(4000), QUICK)
+    (first, models), (second, _) = trained_on(path), trained_on(path)
+    assert models.manifest(first.version).checksums == models.manifest(second.version).checksums
+    assert models.pointer().live == first.version != second.version
+    assert {name.rsplit(".", 1)[1] for name in models.manifest(first.version).checksums} == {
+        "onnx",
+        "npy",
+        "npz",
+        "json",
+        "html",
+    }
+
+
+def test_reported_figures_come_from_weights_that_never_saw_the_test_rows(log, tmp_path):
+    rows = log.rows.head(5000)
+    other = rows.with_columns(
+        clicked=pl.when(pl.col("row") >= 4000).then(pl.col("row") % 2).otherwise("clicked")
+    )
+    one, two = (
+        trained_on(log.part(tmp_path / name, own, QUICK))[0].metrics
+        for name, own in (("a", rows), ("b", other))
+    )
+    assert one.curve == two.curve and one.importance == two.importance
+    assert one.learnt_newest == "validation and test"
+
+
+@pytest.mark.parametrize(
+    ("rows", "error", "message"),
+    [(pl.col("clicked") == 0, InputError, "no clicks"), (pl.col("row") < 2, InputError, "too few")],
+)
+def test_a_log_that_cannot_train_says_why(log, tmp_path, rows, error, message):
+    with pytest.raises(error, match=message):
+        trained_on(log.part(tmp_path, log.rows.head(2000).filter(rows)))
+
+
+def test_ten_rows_train(log, tmp_path):
+    result, _ = trained_on(log.part(tmp_path, log.rows.head(10).with_columns(clicked=pl.col("row") % 2)))
+    assert result.metrics.slices["all"].rows == 2
+
+
+def test_a_diverged_or_wrongly_exported_model_is_not_published(log, tmp_path, monkeypatch):
+    with pytest.raises(ModelError, match="no longer finite"):
+        trained_on(log.part(tmp_path, log.rows.head(3000), QUICK + "learning_rate = 1e20\n"))
+    monkeypatch.setattr(export, "TOLERANCE", -1)
+    with pytest.raises(ModelError, match="differs"):
+        trained_on(log.part(tmp_path, log.rows.head(3000), QUICK))
+    assert list((tmp_path / "models").iterdir()) == []
+
+
+@pytest.mark.parametrize("declared", ["negative_sample_rate", "weight"])
+def test_a_sampled_log_gives_scores_for_unsampled_traffic(tmp_path, declared):
+    """`predict` on the whole log is the service fed every event: tests/service/test_skew.py holds the two equal."""
+    full = Log(
+        tmp_path / "full", small_world(rows=300_000, users=10_000, ads=500, drift=0.0, ad_life_days=30)
+    )
+    kept = full.rows.head(270_000).filter(
+        (pl.col("clicked") == 1) | (np.random.default_rng(0).random(270_000) < 0.1)
+    )
+    how = {"negative_sample_rate": 0.1} if declared == "negative_sample_rate" else {"weight": "w"}
+    _, models = trained_on(
+        full.part(tmp_path / "kept", kept.with_columns(w=10 - 9 * pl.col("clicked")), **how)
+    )
+    later = slice(270_000, None)
+    assert mean_score(full.path, models, later) == pytest.approx(
+        full.rows["probability"][later].mean(), rel=0.05
+    )
+
+
+def test_position_is_learnt_apart_from_the_ad(tmp_path):
+    """Red ads are no better than blue ones, but were mostly shown at the top."""
+    random, size = np.random.default_rng(0), 30_000
+    red = random.random(size) < 0.5
+    slot = np.where(random.random(size) < 0.8, ~red, red).astype(int)
+    clicks = (random.random(size) < np.where(slot, 0.1, 0.4)).astype(int)
+    pl.DataFrame({"red": red, "slot": slot, "y": clicks}).write_csv(tmp_path / "log.csv")
+    (path := tmp_path / "c.toml").write_text(
+        '[log]\npath = "log.csv"\nlabel = "y"\nposition = "slot"\n[ad]\ncategories = ["red"]'
+    )
+    _, models = trained_on(path)
+    means = [mean_score(path, models, np.flatnonzero(red == colour)) for colour in (True, False)]
+    assert means == pytest.approx([0.25, 0.25], abs=0.03)
+
+
+def test_calibration_recovers_a_distortion_and_keeps_the_order():
+    random = np.random.default_rng(0)
+    logits = random.normal(-3, 1, 200_000)
+    labels, ones = random.random(len(logits)) < expit(0.7 * logits - 1), np.ones(len(logits))
+    assert fit_platt(logits, labels, ones) == pytest.approx((0.7, -1), abs=0.06)
+    assert fit_platt(-logits, labels, ones)[0] > 0
+
+
+def test_metrics_equal_scikit_learns():
+    random = np.random.default_rng(0)
+    users, scores = random.integers(1, 20, 500).astype(np.uint64), random.random(500).round(1) * 0.8 + 0.1
+    found = evaluation.Outcomes((random.random(500) < scores) * 1.0, np.ones(500), scores, users, users)
+    each = [
+        (roc_auc_score(found.label[users == u], scores[users == u]), (users == u).sum()) for u in range(1, 20)
+    ]
+    measured = evaluation.measure(found)
+    assert measured.user_auc == pytest.approx(
+        np.average(*np.transpose(each)[:1], weights=np.transpose(each)[1])
+    )
+    assert measured.calibration == pytest.approx(scores.sum() / found.label.sum())
+    assert comparison.bootstrap(found).mean(axis=0) == pytest.approx(
+        [measured.auc, measured.log_loss], abs=0.005
+    )
+    assert evaluation.measure(found._replace(label=np.zeros(500))).note == "one class: no clicks"
+
+
+def test_compare_tabulates_variants_and_publishes_nothing(log, tmp_path):
+    path = log.part(tmp_path, log.rows.head(8000), QUICK)
+    table = run(
+        "compare", path, "--vary", "name=lr", "--vary", "counts=none", "--out", "c.json", cwd=tmp_path
+    ).stdout
+    results = json.loads((tmp_path / "c.json").read_text())
+    assert [result["name"] for result in results] == ["as configured (deepfm)", "name=lr", "counts=none"]
+    gain, (low, high) = (
+        results[1]["slices"]["all"]["auc"] - results[0]["slices"]["all"]["auc"],
+        results[1]["auc_gain"],
+    )
+    assert low < gain < high and f"{low:+.4f} to {high:+.4f}" in table
+    assert not (tmp_path / "model_store").exists()
+
+
+def test_the_report_shows_the_logs_text_as_text(page, tmp_path):
+    name = "<img src=x onerror=alert(1)>"
+    rows = {
+        name: np.arange(500) % 3,
+        "y": np.arange(500) % 2,
+        "t": np.arange(500) * 100,
+        "ad": np.arange(500) % 7,
+    }
+    pl.DataFrame(rows).write_csv(tmp_path / "log.csv")
+    (path := tmp_path / "c.toml").write_text(
+        f'[log]\npath = "log.csv"\nlabel = "y"\ntime = "t"\n[ad]\nid = "ad"\ncategories = ["{name}"]'
+    )
+    result, _ = trained_on(path)
+    page.goto((tmp_path / "models" / result.version / "report.html").as_uri())
+    text = page.inner_text("body")
+    assert f"ad.{name}" in text and "then also learnt from the newest rows" in text
+    assert page.locator("svg").count() >= 3
+    assert (page.problems, len(page.urls)) == ([], 1)
+
+
+@pytest.mark.skipif(not KUAIRAND.exists(), reason="KuaiRand is not in ../shared/data")
+def test_accuracy_on_kuairand(tmp_path):
+    found = train(load_config(KUAIRAND / "clickprior.toml"), ModelStore(str(tmp_path))).metrics
+    assert found.slices["all"].auc >= 0.746
+    assert found.slices["all"].calibration == pytest.approx(1, abs=0.03)
+    assert all(abs(degraded.calibration - 1) < 0.1 for degraded in found.without_store.values())

@@ -1,0 +1,36 @@
+"""Making sure that there is something to serve."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from clickprior.models.model_store import ModelStore
+from clickprior.settings import Settings
+from clickprior_training.backfilling import backfill
+from clickprior_training.inference import read_config
+from clickprior_training.progress import Progress
+from clickprior_training.simulator import Simulator, World
+
+DEMO = World(rows=120_000, users=5_000, ads=400)
+
+
+def simulated_config(settings: Settings) -> Path:
+    return settings.data_dir / "simulated" / "clickprior.toml"
+
+
+def prepare(path: Path | None, settings: Settings, progress: Progress) -> str:
+    """Returns what it did. The store is filled first, so that a run which is cut short starts again."""
+    models = ModelStore(settings.model_store)
+    if live := models.pointer().live:
+        return f"Version {live} is live already."
+    from clickprior_training import training
+
+    if path is None and not (path := simulated_config(settings)).exists():
+        Simulator(replace(DEMO, end_time=time.time() - 3600)).write(path.parent)
+    config = read_config(path)
+    backfill(config, settings, progress)
+    trained = training.train(config, models, progress)
+    assert trained
+    return (
+        f"Trained version {trained.version} on {path}. Its report: {models.url}/{trained.version}/report.html"
+    )

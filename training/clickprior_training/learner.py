@@ -1,0 +1,91 @@
+"""A network with its features: what turns rows into logits, and grows with new ids."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clickprior.core.arrays import Array, take
+from clickprior.core.cells import IMPRESSIONS, UNKNOWN
+from clickprior.core.features import Features, FeatureSpec
+from clickprior.core.vocabulary import Vocabulary
+from clickprior_training import survey
+from clickprior_training.config import Config
+from clickprior_training.network.network import Network
+from clickprior_training.replay import Window
+
+OUTAGE_SHARE = 0.03
+"""This share of rows is learnt as if the store were down, which keeps degraded scores calibrated."""
+PREDICT_ROWS = 2048
+POSITION_SCALE = 10
+"""The position terms have far to go, and steps are sized for the many small weights."""
+
+
+class Learner:
+    def __init__(self, spec: FeatureSpec, config: Config, device: str = "cpu") -> None:
+        torch.manual_seed(config.training.seed)
+        self.config = config
+        self.features = Features(spec, Vocabulary.of(np.empty(0, np.uint64), np.empty(0)))
+        self.network = Network(self.features, config.model).to(device).eval()
+
+    def admit(self, tallies: dict[str, survey.Tally]) -> None:
+        """Give rows to the new ids and categories of rows that are about to be learnt, and count the ids."""
+        model, network = self.config.model, self.network
+        vocabulary, sizes = survey.extend(
+            self.features.vocabulary, network.sizes, tallies, model.min_count, model.max_rows
+        )
+        self.features.vocabulary = vocabulary
+        network.grow(sizes)
+        for name, ids in (("users", network.viewer.ids), ("ads", network.ad.ids)):
+            tokens, counts = tallies[name].totals()
+            ids.frequency[vocabulary.rows(tokens)] += torch.from_numpy(counts).to(ids.frequency)
+            ids.frequency[0] = 0
+
+    def loss(self, batch: Window, unit_weight: float, random: np.random.Generator) -> Tensor:
+        """Summed over a shuffled batch, which this changes."""
+        network, rows = self.network, batch.rows
+        self._stage_outages(batch, random.binomial(len(rows.time), OUTAGE_SHARE))
+        label, weight, position = (
+            torch.from_numpy(column).to(network.bias.device)
+            for column in (
+                rows.label,
+                (rows.weight / unit_weight).astype(np.float32),
+                rows.position.astype(np.int64),
+            )
+        )
+        logit = self._logit(batch)
+        if self.config.log.position:
+            logit = logit + network.positions.index_select(0, position) * POSITION_SCALE
+        return torch.nn.functional.binary_cross_entropy_with_logits(logit, label, weight, reduction="sum")
+
+    def _stage_outages(self, batch: Window, lost: int) -> None:
+        """The first rows lose the user's counts, half of them all counts, and a quarter the ad's attributes too."""
+        counts, history, memories = batch.readings
+        counts[:lost, self.features.keys.table["personal"], IMPRESSIONS] = counts[
+            : lost // 2, :, IMPRESSIONS
+        ] = UNKNOWN
+        history[:lost], memories[:lost] = 0, 0
+        ad = take(batch.rows.ad, slice(lost // 4))
+        ad.tokens[:, 1:], ad.numbers[:], ad.weights[:] = (
+            self.features.ad_side.missing.tokens[:, 1:],
+            np.nan,
+            0,
+        )
+
+    def _logit(self, window: Window) -> Tensor:
+        inputs = self.features.inputs(window.rows.viewer, window.rows.ad, window.readings)
+        logit: Tensor = self.network(self.network.tensors(inputs))
+        return logit
+
+    @torch.no_grad()
+    def logits(self, window: Window) -> Array:
+        """Before calibration, and without the position term."""
+        self.network.eval()
+        starts = range(0, len(window.rows.time), PREDICT_ROWS)
+        found = [
+            self._logit(take(window, slice(start, start + PREDICT_ROWS))).cpu().numpy() for start in starts
+        ]
+        return np.concatenate([np.empty(0, np.float32), *found])
+
+    def probabilities(self, window: Window) -> Array:
+        logits = torch.from_numpy(self.logits(window)).to(self.network.bias.device)
+        return self.network.calibrate(logits).cpu().numpy()

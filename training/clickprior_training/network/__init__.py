@@ -1,0 +1,1 @@
+"""The network: field embeddings, VELF, the history memory and the backbones."""

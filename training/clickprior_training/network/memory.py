@@ -1,0 +1,54 @@
+"""Key-value memories: a dictionary becomes `Σ weight · value[key]`, and joins the crosses like any category."""
+
+import torch
+from torch import Tensor, nn
+
+from clickprior.core.count_features import RECENCY, RECOLLECTION, SURPRISE
+from clickprior_training.network.table import Table
+
+
+class Dictionaries(nn.Module):
+    """Several dictionaries with fixed keys: weights [batch, fields × keys] to embeddings [batch, fields, size]."""
+
+    mask: Tensor
+
+    def __init__(self, fields: int, keys: int, size: int) -> None:
+        super().__init__()
+        self.fields, self.size = fields, size
+        self.values = nn.Parameter(torch.randn(fields * keys, 1, size) * 0.03)
+        self.register_buffer(
+            "mask", torch.eye(fields).repeat_interleave(keys, 0)[..., None], persistent=False
+        )
+
+    def forward(self, weights: Tensor) -> Tensor:
+        return (weights @ (self.values * self.mask).flatten(1)).reshape(-1, self.fields, self.size)
+
+
+def read_lists(table: Table, items: Tensor, weights: Tensor) -> Tensor:
+    """Dictionaries with open keys: items and weights [batch, lists, items] to [batch, lists, size]."""
+    vectors: Tensor = table(items)
+    return (vectors * weights[..., None]).sum(2)
+
+
+class History(nn.Module):
+    """The user's recent ads as three fields: what they liked, what they saw lately, and their mood.
+
+        liked, seen = Σ worth(recollection) · key[ad]        mood = W Σ recollection
+
+    The candidate's embedding includes its own key, so a cross of the two asks the memory about the candidate:
+    Σ worth · ⟨key[ad], key[candidate]⟩. That is attention without the softmax, which lets the user's side be
+    read once for a whole request. `worth` starts as clicks over expected clicks, and as recency.
+    """
+
+    FIELDS = 3
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.keys = Table(size, spread=0.02)
+        self.worth = nn.Parameter(torch.eye(RECOLLECTION)[[SURPRISE, RECENCY]])
+        self.mood = nn.Parameter(torch.randn(RECOLLECTION, size) * 0.02)
+
+    def forward(self, ads: Tensor, recollections: Tensor) -> Tensor:
+        """ads [viewers, 50] and recollections [viewers, RECOLLECTION, 50] to [viewers, 3, size]."""
+        tastes = self.worth @ recollections @ self.keys(ads)
+        return torch.cat([tastes, (recollections.sum(2) @ self.mood)[:, None]], 1)

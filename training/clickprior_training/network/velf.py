@@ -1,0 +1,67 @@
+"""Embeddings of user and ad ids: VELF (Xu et al., 2022), or a plain table."""
+
+import torch
+from torch import Tensor, nn
+
+from clickprior_training.network.table import Table
+
+SCALE = 0.1
+KL_WEIGHT, HYPER_PRIOR_WEIGHT = 0.15, 0.1
+HALF_TRUST_ROWS = 2.0
+
+
+class PlainIds(nn.Module):
+    """A row for each id. Ids without one share the zero row."""
+
+    frequency: Tensor
+
+    def __init__(self, attributes: int, size: int) -> None:
+        super().__init__()
+        self.offsets = Table(size)
+        self.register_buffer("frequency", torch.zeros(1))
+        self.penalty = torch.zeros(())
+
+    def forward(self, rows: Tensor, attributes: Tensor) -> tuple[Tensor, Tensor]:
+        """The embedding [batch, size], and how much of it is the id's own [batch, 1]."""
+        return self.offsets(rows), (rows[:, None] > 0).float()
+
+
+class VelfIds(PlainIds):
+    """A posterior for each id, and a prior from its attributes.
+
+        prior      p = N(μp, σp²), from a small network over the attributes' embeddings
+        posterior  q = N(μq, σq²), stored as offsets from the prior, so that an id starts at its prior
+        training   z = μq + σq · noise, with the penalty a · (KL(q‖p) + b · KL(p‖N(0, I)))
+        serving    z = g · μq + (1 − g) · μp, with g = F / (F + k) for an id seen F times in training
+
+    Embeddings are in units of `SCALE`, which makes N(0, I) a plausible spread for them.
+    """
+
+    def __init__(self, attributes: int, size: int) -> None:
+        super().__init__(attributes, size)
+        self.log_spreads = Table(size)
+        self.hidden = nn.Sequential(nn.Linear(max(attributes, 1) * size, 2 * size), nn.ReLU())
+        self.mean, self.log_spread = nn.Linear(2 * size, size), nn.Linear(2 * size, size)
+        nn.init.constant_(self.log_spread.bias, -1.0)
+
+    def forward(self, rows: Tensor, attributes: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.hidden(attributes.flatten(1))
+        prior_mean, offset = self.mean(hidden), self.offsets(rows)
+        frequency = self.frequency[rows][:, None]
+        gate = frequency / (frequency + HALF_TRUST_ROWS)
+        if not self.training:
+            return SCALE * prior_mean + gate * offset, gate
+        prior_log_spread, log_ratio = self.log_spread(hidden), self.log_spreads(rows)
+        divergence = divergence_from(offset / SCALE * torch.exp(-prior_log_spread), log_ratio)
+        # An id is one draw from its prior however many rows it has, so its rows share its penalty.
+        shares = (
+            divergence + HYPER_PRIOR_WEIGHT * divergence_from(prior_mean, prior_log_spread)
+        ) / frequency.clamp(min=1)
+        self.penalty = KL_WEIGHT * shares.sum()
+        noise = torch.exp(prior_log_spread + log_ratio) * torch.randn_like(offset)
+        return SCALE * (prior_mean + noise) + offset, gate
+
+
+def divergence_from(distance: Tensor, log_ratio: Tensor) -> Tensor:
+    """KL(q‖p) for each dimension, given (μq − μp) / σp and log(σq / σp)."""
+    return (torch.exp(2 * log_ratio) + distance.square() - 1) / 2 - log_ratio

@@ -1,0 +1,67 @@
+"""Scoring a log with a published version. Nothing here needs torch."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet
+
+from clickprior.core.arrays import Floats, take
+from clickprior.models.model import Model
+from clickprior_training.config import Config
+from clickprior_training.logs.reader import LogReader
+from clickprior_training.logs.rows import Rows
+from clickprior_training.logs.sorted_log import SortedLog
+from clickprior_training.progress import Progress, quiet
+from clickprior_training.replay import Replay, Window
+
+WINDOW_ROWS, BATCH_ROWS = 16_384, 256  # a batch's activations stay in the processor's cache
+
+
+def for_model(config: Config, model: Model) -> Config:
+    """The config's log, read for the model's fields."""
+    return config.changed({**model.features.spec.fields.model_dump(), "counts": {"keys": []}})
+
+
+def scores(model: Model, log: SortedLog, rows: range, delay_seconds: float) -> Iterator[tuple[Rows, Floats]]:
+    """Other threads run the network while this one replays."""
+
+    def score(window: Window) -> tuple[Rows, Floats]:
+        batches = (
+            take(window, slice(start, start + BATCH_ROWS))
+            for start in range(0, len(window.rows.time), BATCH_ROWS)
+        )
+        return window.rows, np.concatenate([model.score(own.viewer, own.ad, seen) for own, seen in batches])
+
+    threads = pl.thread_pool_size()
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[tuple[Rows, Floats]]] = deque()
+        for window in Replay(log, model.features.keys, delay_seconds).windows(
+            rows.start, rows.stop, WINDOW_ROWS
+        ):
+            running.append(pool.submit(score, window))
+            if len(running) > threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def predict(config: Config, model: Model, out: Path, progress: Progress = quiet) -> int:
+    """Write the column `score` in the log's row order, and return its length."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".clickprior-", dir=out.parent) as folder:
+        log = SortedLog(LogReader(for_model(config, model)), progress)
+        ordered = np.memmap(Path(folder, "scores"), np.float32, "w+", shape=log.size)
+        with progress("Scoring", log.size) as advance:
+            for rows, found in scores(model, log, range(log.size), config.counts.delay_seconds):
+                ordered[rows.number] = found
+                advance(len(found))
+        pyarrow.parquet.write_table(
+            pa.table({"score": ordered}), draft := Path(folder, "out"), use_dictionary=False
+        )
+        draft.replace(out)
+    return log.size
