@@ -103,9 +103,7 @@ def page():
     if not (chromium := program("chromium") or program("google-chrome")):
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
         opened = browser.new_page()
         opened.problems, opened.urls = [], []
         opened.on("pageerror", lambda error: opened.problems.append(error))

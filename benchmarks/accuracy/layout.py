@@ -50,6 +50,4 @@ def lay_out(dataset: Dataset, folder: Path) -> None:
         for source, group in config.groups.items()
     }
     sizes = {"train_rows": len(dataset.train), "validation_rows": len(dataset.validation)}
-    (folder / "spec.json").write_text(
-        json.dumps({**sizes, "delay_seconds": config.counts.delay_seconds, **described})
-    )
+    (folder / "spec.json").write_text(json.dumps({**sizes, "delay_seconds": config.counts.delay_seconds, **described}))

@@ -31,9 +31,7 @@ def row(
         return console.figure(None if None in values else np.mean(values), pattern)
 
     cells = [name, mean("all", "auc"), mean("all", "normalised_entropy"), mean("all", "calibration", ".3f")]
-    cells += [
-        mean(part, field) for part in ("new users", "new ads") for field in ("auc", "normalised_entropy")
-    ]
+    cells += [mean(part, field) for part in ("new users", "new ads") for field in ("auc", "normalised_entropy")]
     if truth is not None:
         excess = log_losses(_logit(runs), truth) - log_losses(_logit(truth), truth)
         cells.append(f"{excess.mean():.5f}")
@@ -57,9 +55,7 @@ def main() -> None:
         for script in sorted(PEERS.glob("run_*.py")):
             subprocess.run([python, script, folder], check=True, stdout=subprocess.DEVNULL)
         ours = [
-            evaluation.held_out(
-                training.fit(dataset, config.changed({"training": {"seed": seed}}))[0].learner, dataset
-            )
+            evaluation.held_out(training.fit(dataset, config.changed({"training": {"seed": seed}}))[0].learner, dataset)
             for seed in range(SEEDS)
         ]
         results = {"clickprior": np.array([found.probability for found in ours])}
@@ -69,14 +65,10 @@ def main() -> None:
             ["AUC", "NE", "Predicted / observed", "New users: AUC", "NE", "New ads: AUC", "NE"],
         )
         if name in sets.WORLDS:
-            truth = pl.read_parquet(path.parent / "impressions.parquet")["probability"][
-                dataset.test.start :
-            ].to_numpy()
+            truth = pl.read_parquet(path.parent / "impressions.parquet")["probability"][dataset.test.start :].to_numpy()
             results["the true probabilities"] = truth[None]
             headers.append("KL from the truth")
-        console.table(
-            [name, *headers], [row(peer, runs, ours[0], dataset, truth) for peer, runs in results.items()]
-        )
+        console.table([name, *headers], [row(peer, runs, ours[0], dataset, truth) for peer, runs in results.items()])
 
 
 if __name__ == "__main__":

@@ -53,9 +53,7 @@ class Client:
     def explain(
         self, user: Attributes, ads: Sequence[str | int | Attributes], context: Attributes | None = None
     ) -> ExplainResponse:
-        return self._call(
-            "POST", "/explain", {"user": user, "ads": ads, "context": context or {}}, ExplainResponse
-        )
+        return self._call("POST", "/explain", {"user": user, "ads": ads, "context": context or {}}, ExplainResponse)
 
     def send(self, events: Sequence[Impression | Click]) -> EventsResponse:
         """Events without a time are given one now, so that a repeat is the same event."""
@@ -69,9 +67,7 @@ class Client:
     def model(self) -> ModelResponse:
         return self._call("GET", "/model", None, ModelResponse)
 
-    def _call(
-        self, method: str, path: str, body: Any, reply: type[Reply], retry_seconds: float = 0.0
-    ) -> Reply:
+    def _call(self, method: str, path: str, body: Any, reply: type[Reply], retry_seconds: float = 0.0) -> Reply:
         content, give_up, pause = (
             body and to_json(body, inf_nan_mode="null", fallback=lambda value: value.tolist()),
             time.monotonic() + retry_seconds,

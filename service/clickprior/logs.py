@@ -20,9 +20,7 @@ class JsonFormatter(logging.Formatter):
         }
         if request_id.get():
             entry["request_id"] = request_id.get()
-        if (
-            record.exc_info and record.exc_info[0]
-        ):  # where it happened, without a message that may quote a user's data
+        if record.exc_info and record.exc_info[0]:  # where it happened, without a message that may quote a user's data
             entry |= {
                 "error": record.exc_info[0].__name__,
                 "traceback": traceback.format_tb(record.exc_info[2]),
@@ -36,7 +34,6 @@ CONFIG = {
     "formatters": {"json": {"()": "clickprior.logs.JsonFormatter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
     "loggers": {
-        name: {"handlers": ["stderr"], "level": "INFO", "propagate": False}
-        for name in ("clickprior", "uvicorn")
+        name: {"handlers": ["stderr"], "level": "INFO", "propagate": False} for name in ("clickprior", "uvicorn")
     },
 }

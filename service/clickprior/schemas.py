@@ -3,24 +3,36 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, GetPydanticSchema, Tag, with_config
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    SkipValidation,
+    Tag,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from typing_extensions import TypedDict
 
 from clickprior.core.fields import Fields
+from clickprior.errors import FieldError
 
 MAX_ADS = MAX_EVENTS = 10_000
 MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS, MAX_LIST_ITEMS, MAX_BODY_BYTES = 256, 4096, 1000, 16 << 20
-BRANCHES = ("as id", "as object", "impression", "click")
+_BRANCHES = ("as id", "as object", "impression", "click")
 """What pydantic puts in an error's path to say which form of a value it tried."""
 
 _STRICT = ConfigDict(strict=True, allow_inf_nan=False)
-_CLOSED = ConfigDict(strict=True, allow_inf_nan=False, extra="forbid")
+_CLOSED = ConfigDict(strict=True, allow_inf_nan=False, extra="forbid", cache_strings="keys")
 
 
 def _or_else(message: str) -> GetPydanticSchema:
     """A union that takes the first form that fits, and fails with one message."""
     failure = {"mode": "left_to_right", "custom_error_type": "value", "custom_error_message": message}
-    return GetPydanticSchema(lambda source, handler: {**handler(source), **failure})  # type: ignore[typeddict-item]
+    return GetPydanticSchema(lambda source, handler: {**handler(source), **failure})
 
 
 _Whole = Annotated[int, Field(gt=-(10**38), lt=10**38)]
@@ -49,9 +61,7 @@ Timestamp = Annotated[
 
 
 def seconds(timestamp: float | datetime | None, now: float) -> float:
-    return (
-        now if timestamp is None else timestamp.timestamp() if isinstance(timestamp, datetime) else timestamp
-    )
+    return now if timestamp is None else timestamp.timestamp() if isinstance(timestamp, datetime) else timestamp
 
 
 @with_config(_STRICT)
@@ -69,16 +79,39 @@ class Ad(TypedDict, extra_items=Value | None):  # type: ignore[call-arg]
 
 
 Context = dict[str, Value | None]
-AdOrId = Annotated[
-    Annotated[Id, Tag("as id")] | Annotated[Ad, Tag("as object")], Field(union_mode="left_to_right")
-]
+AdOrId = Annotated[Annotated[Id, Tag("as id")] | Annotated[Ad, Tag("as object")], Field(union_mode="left_to_right")]
+
+
+_AD = TypeAdapter[Any](AdOrId, config=_STRICT)
+
+
+def checked_ad(ad: Any, index: int) -> Any:
+    try:
+        return _AD.validate_python(ad)
+    except ValidationError as error:
+        problem = problems(error)[0]
+        raise FieldError(problem["msg"], "ads", index, *problem["loc"][1:]) from None
+
+
+def problems(invalid: ValidationError) -> list[dict[str, Any]]:
+    """No value is echoed. Where pydantic tried a value in two forms, the form that got further speaks."""
+    found: list[dict[str, Any]] = []
+    errors = invalid.errors(include_input=False, include_url=False, include_context=False)[:50]
+    for error in sorted(errors, key=lambda error: -len(error["loc"])):
+        path = ["body", *(part for part in error["loc"] if part not in _BRANCHES)]
+        if not any(problem["loc"][: len(path)] == path for problem in found):
+            wrong_type = error["type"] == "union_tag_invalid"
+            message = "`type` must be 'impression' or 'click'" if wrong_type else error["msg"]
+            found.append({"loc": path, "msg": message, "type": error["type"]})
+    return found
 
 
 class ScoreRequest(BaseModel):
+    # A worker sees the same ads again and again, so each is validated by `checked_ad` when it is first seen.
     model_config = _CLOSED
     user: User = Field(default_factory=lambda: User())
     context: Context = Field(default_factory=dict)
-    ads: list[AdOrId] = Field(
+    ads: list[SkipValidation[AdOrId]] = Field(
         max_length=MAX_ADS,
         fail_fast=True,
         description="Catalogue ids, or objects whose attributes win over it.",
@@ -180,9 +213,7 @@ class ModelResponse(BaseModel):
     live: VersionInfo | None = None
     canary: VersionInfo | None = None
     shadow: VersionInfo | None = None
-    refused: dict[str, str] = Field(
-        {}, description="What the pointer names but this worker does not use, and why."
-    )
+    refused: dict[str, str] = Field({}, description="What the pointer names but this worker does not use, and why.")
 
 
 class CountExplanation(BaseModel):

@@ -45,9 +45,7 @@ class Scorer:
             stack.enter_context(self._portal.wrap_async_context_manager(self._service.running()))
             if self._service.rollout.lineup.live is None:
                 reasons = " ".join(self._service.rollout.refused.values())
-                raise ModelError(
-                    reasons or f"{model_store} has no live version. Run `clickprior train CONFIG`."
-                )
+                raise ModelError(reasons or f"{model_store} has no live version. Run `clickprior train CONFIG`.")
             self.close = stack.pop_all().close
 
     def score(
@@ -82,8 +80,6 @@ class Scorer:
 def _parse(kind: type[Request], **fields: Any) -> Request:
     """By way of JSON, so that NumPy's values and a frame's NaN mean what they would to the service."""
     try:
-        return kind.model_validate_json(
-            to_json(fields, inf_nan_mode="null", fallback=lambda value: value.tolist())
-        )
+        return kind.model_validate_json(to_json(fields, inf_nan_mode="null", fallback=lambda value: value.tolist()))
     except ValidationError as error:
         raise InputError(str(error)) from None

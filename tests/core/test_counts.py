@@ -13,9 +13,7 @@ from clickprior.core.records import KEPT_PER_KEY
 VIEWER, ADS = sides_for([])
 KEYS = Keys(ALWAYS, VIEWER, ADS)
 DAY = 86_400
-SHOWINGS = st.lists(
-    st.tuples(st.integers(0, 3 * DAY), st.integers(0, 2), st.integers(0, 3), st.booleans()), min_size=1
-)
+SHOWINGS = st.lists(st.tuples(st.integers(0, 3 * DAY), st.integers(0, 2), st.integers(0, 3), st.booleans()), min_size=1)
 
 
 def as_events(events):
@@ -32,9 +30,7 @@ def events_of(showings):
 
 def read(events, now, user=0, ad=0):
     part = KEYS.viewer_parts(VIEWER.read([{"user": {"id": user}}]).tokens)[:, HISTORY].copy()
-    return Counts(KEYS).replay(
-        as_events(events), as_events([(now, user, ad, 0)]), np.array([len(events)]), part
-    )
+    return Counts(KEYS).replay(as_events(events), as_events([(now, user, ad, 0)]), np.array([len(events)]), part)
 
 
 @given(SHOWINGS, st.randoms())
@@ -69,9 +65,7 @@ def test_expected_clicks_ignore_the_order_within_a_period(showings, random):
 
 def test_a_user_is_expected_to_click_at_the_ads_rate():
     others = events_of([(0, user, 0, user % 2 == 0) for user in range(1, 1001)])
-    assert read([*others, (1000, 0, 0, 0)], 1100).counts[0, USER, cells.EXPECTED] == pytest.approx(
-        0.5, abs=0.01
-    )
+    assert read([*others, (1000, 0, 0, 0)], 1100).counts[0, USER, cells.EXPECTED] == pytest.approx(0.5, abs=0.01)
 
 
 def test_history_keeps_the_newest_ads_in_any_order():
@@ -87,9 +81,7 @@ def test_history_keeps_the_newest_ads_in_any_order():
 def test_an_idle_user_starts_again_and_an_ad_does_not(order):
     later = cells.IDLE_SECONDS + DAY
     assert read([(0, 0, 0, 0)], later).counts[0, :, cells.IMPRESSIONS].tolist() == [0, 1, 0]
-    assert read([(0, 0, 0, 0), (later, 0, 0, 0)][::order], later).counts[
-        0, :, cells.IMPRESSIONS
-    ].tolist() == [1, 2, 1]
+    assert read([(0, 0, 0, 0), (later, 0, 0, 0)][::order], later).counts[0, :, cells.IMPRESSIONS].tolist() == [1, 2, 1]
 
 
 def test_reading_before_the_last_event_stays_finite():

@@ -5,8 +5,9 @@ import pytest
 from scipy import special, stats
 
 from clickprior.core import cells
-from clickprior.core.count_features import INTERVALS, CountEncoder, Prior
+from clickprior.core.count_features import CountEncoder, Prior
 from clickprior.core.number_features import BUCKETS, WIDTH, NumberEncoding, encode_numbers
+from clickprior.core.posterior import INTERVALS
 from clickprior_training.priors import fit_beta
 
 RATES = [1e-4, 1e-3, 0.02, 0.2, 0.5, 0.9, 0.99]
@@ -31,9 +32,7 @@ def encode(prior, encoding, shown, clicks):
 def test_masses_agree_with_scipy(mean, strength):
     prior = prior_of(strength / (1 - mean), strength / mean)
     shown = np.repeat([0, 1, 2, 5, *10.0 ** np.arange(1, 10)], len(RATES) + INTERVALS - 1)
-    masses, a, b = encode(
-        prior, "masses", shown, np.round(shown * np.resize(RATES + prior.edges, len(shown)))
-    )
+    masses, a, b = encode(prior, "masses", shown, np.round(shown * np.resize(RATES + prior.edges, len(shown))))
     exact = np.diff(special.betainc(a[:, None], b[:, None], [0, *prior.edges, 1]))
     assert np.abs(masses - exact).max() < MASS_ERROR
     np.testing.assert_allclose(masses.sum(axis=1), 1, atol=1e-5)
@@ -47,9 +46,7 @@ def test_quantiles_agree_with_scipy():
 
 def test_smoothed_and_raw_rates():
     smoothed, _, _ = encode(prior_of(2, 98), "smoothed", [100], [10])
-    assert smoothed[0, :2] == pytest.approx(
-        [special.logit(12 / 200) - special.logit(0.02), np.log(101) / 4], abs=1e-5
-    )
+    assert smoothed[0, :2] == pytest.approx([special.logit(12 / 200) - special.logit(0.02), np.log(101) / 4], abs=1e-5)
     assert encode(prior_of(2, 98), "raw", [100, 0], [10, 0])[0][:, 0] == pytest.approx([0.1, 0])
 
 
@@ -78,9 +75,7 @@ def plain_dictionary(x, knots, encoding):
     elif encoding == "linear":
         weights[:-1] = [np.interp(x, knots, unit) for unit in np.eye(BUCKETS + 1)]
     else:
-        weights[0 if encoding == "scalar" else bucket] = (
-            scaled if encoding in ("scalar", "bucket_value") else 1
-        )
+        weights[0 if encoding == "scalar" else bucket] = scaled if encoding in ("scalar", "bucket_value") else 1
     return weights
 
 
@@ -89,8 +84,6 @@ def test_numbers_equal_a_plain_loop(encoding):
     knots = np.linspace(1, 3, BUCKETS + 1) ** 2
     values = np.array([-np.inf, 0, *knots, 2.2, 5.55, 1e300, np.nan])
     found = encode_numbers(values[:, None], knots[None], encoding)
-    np.testing.assert_allclose(
-        found[:-1], [plain_dictionary(x, knots, encoding) for x in values[:-1]], atol=1e-6
-    )
+    np.testing.assert_allclose(found[:-1], [plain_dictionary(x, knots, encoding) for x in values[:-1]], atol=1e-6)
     assert found[-1].tolist() == [0] * (WIDTH - 1) + [1]
     assert np.isfinite(encode_numbers(values[:, None], np.ones((1, BUCKETS + 1)), encoding)).all()

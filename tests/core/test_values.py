@@ -50,9 +50,7 @@ def test_separators_cannot_make_two_keys_collide(values):
     key = ("ad.tag", "user.id")
     viewer, ad = sides_for([key])
     rows = [{"user": {"id": user}, "ad": {"id": "a", "tag": tag}} for user, tag in (values[:2], values[2:])]
-    first, second = Keys([("user.id",), key], viewer, ad).cells(
-        viewer.read(rows).tokens, ad.read(rows).tokens
-    )[:, 1]
+    first, second = Keys([("user.id",), key], viewer, ad).cells(viewer.read(rows).tokens, ad.read(rows).tokens)[:, 1]
     assert (first == second) == (values[:2] == values[2:])
 
 

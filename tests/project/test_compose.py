@@ -16,14 +16,12 @@ SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 def test_the_file_is_valid_and_publishes_on_loopback_only():
     def services(*options):
         command = [program("docker-compose"), *options, "config", "--format", "json"]
-        return json.loads(subprocess.run(command, cwd=ROOT, check=True, capture_output=True).stdout)[
-            "services"
-        ]
+        return json.loads(subprocess.run(command, cwd=ROOT, check=True, capture_output=True).stdout)["services"]
 
     assert set(services()) == {"redis", "trainer", "service"}
-    assert {
-        port["host_ip"] for own in services("--profile", "*").values() for port in own.get("ports", [])
-    } == {"127.0.0.1"}
+    assert {port["host_ip"] for own in services("--profile", "*").values() for port in own.get("ports", [])} == {
+        "127.0.0.1"
+    }
 
 
 def test_the_commands_give_a_score_and_a_second_start_trains_nothing(tmp_path):
@@ -32,9 +30,7 @@ def test_the_commands_give_a_score_and_a_second_start_trains_nothing(tmp_path):
             "appendonly": "yes",
             "maxmemory-policy": "noeviction",
         }
-        environment = dict.fromkeys(SERVICES["trainer"]["environment"], "") | {
-            "CLICKPRIOR_REDIS_URL": redis.url
-        }
+        environment = dict.fromkeys(SERVICES["trainer"]["environment"], "") | {"CLICKPRIOR_REDIS_URL": redis.url}
         assert "Trained" in run(*SERVICES["trainer"]["command"], cwd=tmp_path, **environment).stderr
         assert "live already" in run(*SERVICES["trainer"]["command"], cwd=tmp_path, **environment).stderr
         command, *options = (part.replace("0.0.0.0", "127.0.0.1") for part in SERVICES["service"]["command"])

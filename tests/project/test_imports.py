@@ -39,11 +39,7 @@ FORBIDDEN = {
 
 
 def nodes(folder):
-    return [
-        (path, node)
-        for path in (ROOT / folder).rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-    ]
+    return [(path, node) for path in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
 
 
 @pytest.mark.parametrize("folder", FORBIDDEN)
@@ -56,24 +52,18 @@ def test_imports(folder):
     ]
     assert imported
     assert [
-        (file, name)
-        for file, name in imported
-        if name.startswith(tuple(f"{no}." for no in FORBIDDEN[folder]))
+        (file, name) for file, name in imported if name.startswith(tuple(f"{no}." for no in FORBIDDEN[folder]))
     ] == []
 
 
 def test_only_the_command_layer_prints():
     printing = {
-        path.parent.name
-        for path, node in nodes("service") + nodes("training")
-        if getattr(node, "id", "") == "print"
+        path.parent.name for path, node in nodes("service") + nodes("training") if getattr(node, "id", "") == "print"
     }
     assert printing == {"cli"}
 
 
-@pytest.mark.parametrize(
-    "module", ["clickprior.scorer", "clickprior.http.app", "clickprior_training.prediction"]
-)
+@pytest.mark.parametrize("module", ["clickprior.scorer", "clickprior.http.app", "clickprior_training.prediction"])
 def test_telemetry_is_off_before_onnxruntime_loads_and_torch_stays_out(module):
     check = f"""
 import os, sys

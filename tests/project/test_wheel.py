@@ -9,14 +9,10 @@ from tests.support.processes import ROOT, Server, run
 
 
 def test_the_wheel_serves_without_torch(home, monkeypatch):
-    subprocess.run(
-        [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", home, ROOT], check=True
-    )
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", home, ROOT], check=True)
     (wheel,) = home.glob("*.whl")
     packages = [ROOT / "service" / "clickprior", ROOT / "training" / "clickprior_training"]
-    sources = {
-        str(f.relative_to(p.parent)) for p in packages for f in p.rglob("*.*") if "__pycache__" not in f.parts
-    }
+    sources = {str(f.relative_to(p.parent)) for p in packages for f in p.rglob("*.*") if "__pycache__" not in f.parts}
     assert sources <= set(zipfile.ZipFile(wheel).namelist())
 
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home / "venv"], check=True)

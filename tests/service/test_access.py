@@ -25,9 +25,7 @@ def test_only_the_services_own_page_may_post(server, headers, status):
 
 def test_keys_passwords_and_tls(home):
     certificate = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=local"
-    subprocess.run(
-        ["openssl", *certificate.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=home, check=True
-    )
+    subprocess.run(["openssl", *certificate.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=home, check=True)
     port = free_port()
     tls = ["--tls-port", port, "--tls-cert-file", home / "cert.pem", "--tls-key-file", home / "key.pem"]
     url = f"rediss://:private-password@127.0.0.1:{port}?ssl_ca_certs={home / 'cert.pem'}"
@@ -46,14 +44,10 @@ def test_keys_passwords_and_tls(home):
             ("POST", "/score", SCORE, False), ("POST", "/explain", SCORE, False), ("GET", "/model", None, False),
             ("GET", "/metrics", None, False), ("POST", "/events", EVENTS, True), ("PUT", "/ads", {"ads": []}, True),
         ]:  # fmt: skip
-            statuses = [
-                call(method, path, key, body).status_code for key in (None, "private-wrong", *keys.values())
-            ]
+            statuses = [call(method, path, key, body).status_code for key in (None, "private-wrong", *keys.values())]
             assert statuses == [401, 401, 200, 403 if writes else 200]
         assert call("POST", "/score", "private-read", SCORE).json()["degraded"] is False
-        refused = call(
-            "POST", "/score", "private-read", {"user": {"account_days": "private-days"}, "ads": ["a"]}
-        )
+        refused = call("POST", "/score", "private-read", {"user": {"account_days": "private-days"}, "ads": ["a"]})
         assert refused.status_code == 422
         listed = run("models", "list", "--redis-url", url.replace("-password", "-wrong"), cwd=home).stderr
         assert "refused the password" in listed

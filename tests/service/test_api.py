@@ -30,12 +30,8 @@ def test_the_response_has_the_documented_shape(server):
 def test_a_score_does_not_depend_on_the_other_ads(server):
     together = server.score(USER, ADS, **NOW)["scores"]
     assert len(set(together)) == 100
-    assert server.score(USER, ADS[::-1] * 100, **NOW)["scores"] == pytest.approx(
-        together[::-1] * 100, abs=1e-6
-    )
-    assert [server.score(USER, [ad], **NOW)["scores"][0] for ad in ADS[:9]] == pytest.approx(
-        together[:9], abs=1e-6
-    )
+    assert server.score(USER, ADS[::-1] * 100, **NOW)["scores"] == pytest.approx(together[::-1] * 100, abs=1e-6)
+    assert [server.score(USER, [ad], **NOW)["scores"][0] for ad in ADS[:9]] == pytest.approx(together[:9], abs=1e-6)
 
 
 def test_spellings_of_one_value_score_alike(server):
@@ -50,24 +46,15 @@ def test_inline_attributes_win_over_the_catalogue(server):
         return server.score(USER, [ad], **NOW)["scores"]
 
     bare = score("listed")
-    assert server.http.put("/ads", json={"ads": [{"id": "listed", "topic": 1, "format": 2}]}).json() == {
-        "stored": 1
-    }
+    assert server.http.put("/ads", json={"ads": [{"id": "listed", "topic": 1, "format": 2}]}).json() == {"stored": 1}
     assert bare != score("listed") == score({"id": "unlisted", "topic": 1, "format": 2})
-    assert (
-        score("listed")
-        != score({"id": "listed", "topic": 4})
-        == score({"id": "unlisted", "topic": 4, "format": 2})
-    )
+    assert score("listed") != score({"id": "listed", "topic": 4}) == score({"id": "unlisted", "topic": 4, "format": 2})
 
 
 def test_a_new_ad_starts_at_its_prior_and_rises_with_its_clicks(server):
     ad = {"id": "newborn", "topic": 1}
     explained = server.post("/explain", {"user": USER, "ads": [ad, {"id": "twin", "topic": 1}]})
-    assert (
-        explained["scores"][0] == pytest.approx(explained["scores"][1])
-        and explained["ads"][0]["prior_share"] == 1
-    )
+    assert explained["scores"][0] == pytest.approx(explained["scores"][1]) and explained["ads"][0]["prior_share"] == 1
     scores = explained["scores"][:1]
     for batch in (range(1000, 1020), range(1020, 1200)):
         server.send([impression(n, f"fan{n}", ad) for n in batch] + [click(n) for n in batch[::3]])
@@ -102,9 +89,7 @@ def test_ids_above_2_to_the_53_stay_distinct(server):
 def test_a_warm_request_makes_one_round_trip(server):
     def reads():
         return sum(
-            stats["calls"]
-            for name, stats in server.redis.client.info("commandstats").items()
-            if "info" not in name
+            stats["calls"] for name, stats in server.redis.client.info("commandstats").items() if "info" not in name
         )
 
     server.score(USER, ADS)
@@ -209,10 +194,7 @@ def test_the_openapi_examples_work_and_responses_match_the_schema(server):
             @settings(max_examples=25)
             @given(
                 st.one_of(
-                    [
-                        schema[path][method].as_strategy(generation_mode=mode)
-                        for mode in schemathesis.GenerationMode
-                    ]
+                    [schema[path][method].as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode]
                 )
             )
             def conforms(case):
@@ -225,9 +207,7 @@ def test_the_client_and_the_in_process_scorer_agree(server):
     own = server.settings
     with Client(server.url) as client, Scorer(own.model_store, own.data_dir, own.redis_url) as scorer:
         for number, caller in enumerate((client, scorer)):
-            assert (
-                caller.put_ads([{"id": "typed", "price": np.float32(2), "topic": float("nan")}]).stored == 1
-            )
+            assert caller.put_ads([{"id": "typed", "price": np.float32(2), "topic": float("nan")}]).stored == 1
             assert caller.send([impression(50, "typed", "typed")]).duplicates == number
             with pytest.raises(InputError, match="price"):
                 caller.score(USER, [{"id": "x", "price": "free"}])

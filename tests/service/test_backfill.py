@@ -21,11 +21,7 @@ from tests.support.processes import Redis, wait_until
 def scores(home, settings):
     with Scorer(home / "model_store", settings.data_dir, settings.redis_url) as scorer:
         ads = [f"a{number}" for number in range(0, 160, 8)]
-        return [
-            s
-            for user in range(15)
-            for s in scorer.score({"id": f"u{user}"}, ads, timestamp=1_767_225_600).scores
-        ]
+        return [s for user in range(15) for s in scorer.score({"id": f"u{user}"}, ads, timestamp=1_767_225_600).scores]
 
 
 def counted(rows):

@@ -44,9 +44,7 @@ def test_scoring_goes_on_while_redis_is_paused_down_or_full(trained, home):
                 fail()
                 answer = score()
                 assert (
-                    answer["degraded"]
-                    and len(set(answer["scores"])) == 2
-                    and all(0 < s < 1 for s in answer["scores"])
+                    answer["degraded"] and len(set(answer["scores"])) == 2 and all(0 < s < 1 for s in answer["scores"])
                 )
                 assert refuses_events() and server.http.get("/readyz").is_success
                 mend()

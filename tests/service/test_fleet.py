@@ -58,9 +58,7 @@ def test_a_cluster_moves_slots_and_loses_a_primary_under_load(trained, home):
         with serving(home, url) as server, traffic(server) as (acknowledged, settles):
             source, target = (node.client.cluster("myid").decode() for node in (nodes[2], nodes[1]))
             move = f"--cluster reshard 127.0.0.1:{nodes[1].port} --cluster-from {source} --cluster-to {target} --cluster-slots 600"
-            subprocess.run(
-                [program("redis-cli"), *move.split(), "--cluster-yes"], check=True, capture_output=True
-            )
+            subprocess.run([program("redis-cli"), *move.split(), "--cluster-yes"], check=True, capture_output=True)
             settles()
             (replica,) = (node for node in nodes[3:] if node.client.info()["master_port"] == nodes[0].port)
             nodes[0].kill()
@@ -86,9 +84,7 @@ def test_sentinel_fails_over_and_repair_restores_what_the_replica_missed(trained
             backfill(trained[1], settings_in(home, url))
             with serving(home, url) as server, traffic(server) as (acknowledged, settles):
                 wait_until(lambda: sentinel.client.sentinel_slaves("counts"))
-                replica.client.config_set(
-                    "masterauth", "wrong"
-                )  # so that it cannot reconnect, and falls behind
+                replica.client.config_set("masterauth", "wrong")  # so that it cannot reconnect, and falls behind
                 primary.client.client_kill_filter(_type="replica")
                 settles()
                 primary.kill()
@@ -103,9 +99,7 @@ def test_sentinel_fails_over_and_repair_restores_what_the_replica_missed(trained
 def test_valkey(home):
     with Redis(home, binary="valkey-server") as valkey, serving(home, valkey.url) as server:
         assert server.send([click(1), impression(1), impression(1)]) == {"accepted": 2, "duplicates": 1}
-        assert (
-            server.post("/explain", {"user": {"id": "u1"}, "ads": ["a1"]})["user"]["counts"][0]["clicks"] == 1
-        )
+        assert server.post("/explain", {"user": {"id": "u1"}, "ads": ["a1"]})["user"]["counts"][0]["clicks"] == 1
 
 
 @pytest.fixture
@@ -114,9 +108,7 @@ def s3(tmp_path):
     if not program("weed"):
         pytest.skip("SeaweedFS is not installed")
     ports = {
-        f"{part}.port{kind}": free_port()
-        for part in ("master", "volume", "filer", "s3")
-        for kind in ("", ".grpc")
+        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
     }
     options = [
         "-ip=127.0.0.1",
@@ -139,12 +131,8 @@ def s3(tmp_path):
         {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret"},
     )
     with Process(command, tmp_path / "weed.log", tmp_path, environment=keys):
-        system = fsspec.filesystem(
-            "s3", key="test", secret="test-secret", endpoint_url=url, use_listings_cache=False
-        )
-        wait_until(
-            lambda: system.mkdirs("ctr", exist_ok=True) or system.pipe("ctr/ready", b"1"), 60, (Exception,)
-        )
+        system = fsspec.filesystem("s3", key="test", secret="test-secret", endpoint_url=url, use_listings_cache=False)
+        wait_until(lambda: system.mkdirs("ctr", exist_ok=True) or system.pipe("ctr/ready", b"1"), 60, (Exception,))
         places = {"CLICKPRIOR_MODEL_STORE": "s3://ctr/models", "CLICKPRIOR_EVENT_LOG": "s3://ctr/log"}
         yield keys | places | {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}, system
 
@@ -166,10 +154,6 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
             shutil.rmtree(homes[0] / "data")
 
             system.copy(f"ctr/models/{first}/manifest.json", "ctr/models/half/manifest.json")
-            assert (
-                "is missing" in run("models", "promote", "half", cwd=homes[2], expect=1, **environment).stderr
-            )
+            assert "is missing" in run("models", "promote", "half", cwd=homes[2], expect=1, **environment).stderr
             second = run("retrain", cwd=homes[2], **environment).stdout.split()[-1]
-            wait_until(
-                lambda: {replica.score({}, ["a1"])["model_version"] for replica in (one, two)} == {second}
-            )
+            wait_until(lambda: {replica.score({}, ["a1"])["model_version"] for replica in (one, two)} == {second})

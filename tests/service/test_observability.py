@@ -20,18 +20,14 @@ MONITORING = ROOT / "deploy" / "monitoring"
 def metric(server, name, **labels):
     text = httpx.get(f"{server.url}/metrics", trust_env=False).text
     samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
-    return sum(
-        s.value for s in samples if s.name == f"clickprior_{name}" and labels.items() <= s.labels.items()
-    )
+    return sum(s.value for s in samples if s.name == f"clickprior_{name}" and labels.items() <= s.labels.items())
 
 
 def test_metrics_add_up_over_workers_and_their_restarts(home):
     with serving(home, None, "--workers", "2") as server:
         for total in (30, 60):
             for _ in range(30):
-                wait_until(
-                    lambda: httpx.post(f"{server.url}/score", json={"ads": ["a1", "x"]}, trust_env=False)
-                )
+                wait_until(lambda: httpx.post(f"{server.url}/score", json={"ads": ["a1", "x"]}, trust_env=False))
             wait_until(lambda: metric(server, "requests_total", route="/score", status="200") == total)  # noqa: B023
             assert metric(server, "latency_seconds_count", stage="/score") == total
             assert metric(server, "ads_scored_total") == 2 * total
@@ -63,10 +59,7 @@ def test_promtool_accepts_the_config_the_alerts_and_the_dashboards_queries(tmp_p
         for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]
         for t in panel["targets"]
     ]
-    rules = [
-        {"record": f"q{n}", "expr": query.replace("$__rate_interval", "1m")}
-        for n, query in enumerate(queries)
-    ]
+    rules = [{"record": f"q{n}", "expr": query.replace("$__rate_interval", "1m")} for n, query in enumerate(queries)]
     (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
     subprocess.run([program("promtool"), "check", "rules", tmp_path / "rules.yml"], check=True)
 
@@ -86,9 +79,7 @@ def test_the_status_page(home, page):
         assert version not in page.inner_text("body")
         page.get_by_role("button", name="Unlock").click()
         page.get_by_text(version).wait_for()
-        page.get_by_label("Request").fill(
-            json.dumps({"user": {"id": markup, markup: 1}, "ads": ["a1", markup]})
-        )
+        page.get_by_label("Request").fill(json.dumps({"user": {"id": markup, markup: 1}, "ads": ["a1", markup]}))
         page.get_by_role("button", name="Score").click()
         page.get_by_text(f"User {markup}").wait_for()
         assert page.locator("#why svg").count() == 2 + 2 * 4

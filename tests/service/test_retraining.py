@@ -82,9 +82,7 @@ def test_the_gate(distort, reasons):
     truth = random.beta(2, 20, 20_000)
     live = Outcomes((random.random(20_000) < truth) * 1.0, np.ones(20_000), truth, truth, truth)
     found = gate.refusals(live._replace(probability=distort(truth)), live)
-    assert len(found) == len(reasons) and all(
-        word in reason for word, reason in zip(reasons, found, strict=True)
-    )
+    assert len(found) == len(reasons) and all(word in reason for word, reason in zip(reasons, found, strict=True))
 
 
 @pytest.mark.parametrize("command", ["train", "backfill", "retrain"])
@@ -99,9 +97,7 @@ def test_a_kill_at_the_moment_of_writing_leaves_a_state_that_serves_and_finishes
         return any(home.glob("model_store/.draft-*/version/*.onnx"))
 
     environment = os.environ | {"TMPDIR": str(home)}
-    with subprocess.Popen(
-        [*CLICKPRIOR, *arguments], cwd=home, env=environment, stderr=subprocess.DEVNULL
-    ) as process:
+    with subprocess.Popen([*CLICKPRIOR, *arguments], cwd=home, env=environment, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not writing():
             time.sleep(0.002)
         process.kill()

@@ -17,9 +17,9 @@ def test_reads_come_back_in_order(any_store):
 
     async def check(store):
         assert await store.commit([Claim(name, ANYTHING, b"\0" + name) for name in spread[::2]]) == set()
-        assert await store.read(spread + spread[:1]) == [
-            None if n % 2 else b"\0" + v for n, v in enumerate(spread)
-        ] + [b"\0" + spread[0]]
+        assert await store.read(spread + spread[:1]) == [None if n % 2 else b"\0" + v for n, v in enumerate(spread)] + [
+            b"\0" + spread[0]
+        ]
         assert await store.read([]) == []
 
     with_store(any_store, check)

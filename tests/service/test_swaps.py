@@ -104,9 +104,7 @@ def test_a_damaged_version_is_refused_and_the_old_one_goes_on(home, models):
             assert follows(server, "first") == scores
         for path in (home / "model_store" / "first").iterdir():
             path.write_bytes(b"")
-        assert server.post("/score", REQUEST | {"ads": [*REQUEST["ads"], "a9"]})["scores"][
-            :2
-        ] == pytest.approx(scores)
+        assert server.post("/score", REQUEST | {"ads": [*REQUEST["ads"], "a9"]})["scores"][:2] == pytest.approx(scores)
         (home / "model_store" / "pointer.json").write_text("{")
         server.kill()
         assert follows(server.start(), "first") == scores
@@ -131,9 +129,7 @@ def test_canary_shadow_and_live_outcomes(home, models):
         def canary_users(share):
             run("models", "canary", "second", "--share", share, cwd=home)
             wait_until(lambda: (server.http.get("/model").json()["canary"] or {}).get("share") == share)
-            return {
-                user for user in range(400) if server.score({"id": user}, ["a1"])["model_version"] == "second"
-            }
+            return {user for user in range(400) if server.score({"id": user}, ["a1"])["model_version"] == "second"}
 
         few, more = canary_users(0.1), canary_users(0.3)
         assert few < more and 20 < len(few) < 60 and 90 < len(more) < 150
@@ -142,24 +138,15 @@ def test_canary_shadow_and_live_outcomes(home, models):
         wait_until(lambda: server.http.get("/model").json()["shadow"])
         served = follows(server, "first")
         shadowing = wait_until(lambda: server.http.get("/model").json()["shadow"]["shadowing"])
-        assert (
-            shadowing["mean_served_score"] == pytest.approx(sum(served) / 2)
-            and shadowing["mean_difference"] > 0
-        )
+        assert shadowing["mean_served_score"] == pytest.approx(sum(served) / 2) and shadowing["mean_difference"] > 0
 
-        server.send(
-            [click(0), *(impression(n, score=0.2, model_version="first") for n in range(10)), impression(10)]
-        )
+        server.send([click(0), *(impression(n, score=0.2, model_version="first") for n in range(10)), impression(10)])
         outcomes = server.http.get("/model").json()["live"]["outcomes"]
         assert (outcomes["impressions"], outcomes["calibration"], outcomes["log_loss"]) == pytest.approx(
             (10, 2, 0.36177), abs=1e-4
         )
         listed = run("models", "list", cwd=home)
-        assert (
-            "0.3618" in listed.stdout
-            and "shadow 100%" in listed.stdout
-            and "the shadow scored" in listed.stderr
-        )
+        assert "0.3618" in listed.stdout and "shadow 100%" in listed.stdout and "the shadow scored" in listed.stderr
 
 
 def test_prune_keeps_what_is_in_use(home, models):

@@ -25,9 +25,7 @@ class Log:
         folder.mkdir(parents=True, exist_ok=True)
         rows.write_parquet(folder / "impressions.parquet")
         text = self.path.read_text().replace('table = "', f'table = "{self.folder}/')
-        text = text.replace(
-            "[log]\n", "[log]\n" + "".join(f"{key} = {value!r}\n" for key, value in log_keys.items())
-        )
+        text = text.replace("[log]\n", "[log]\n" + "".join(f"{key} = {value!r}\n" for key, value in log_keys.items()))
         (folder / "clickprior.toml").write_text(text + extra)
         return folder / "clickprior.toml"
 

@@ -34,9 +34,7 @@ class Proxy:
                     continue
                 for source, sink in ((client, server), (server, client)):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(
-                        target=self._pump, args=(source, sink, source is server), daemon=True
-                    ).start()
+                    threading.Thread(target=self._pump, args=(source, sink, source is server), daemon=True).start()
 
     def _pump(self, source, sink, replies):
         with suppress(OSError):

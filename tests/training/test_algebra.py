@@ -33,16 +33,12 @@ def deep(model, v):
 
 def afm(model, v):
     attention = torch.softmax(torch.cat([model.attention(pair) for pair in pairs(v)]), 0)
-    return (
-        whole(model.linear, v) + sum(a * pair for a, pair in zip(attention, pairs(v), strict=True)) @ model.p
-    )
+    return whole(model.linear, v) + sum(a * pair for a, pair in zip(attention, pairs(v), strict=True)) @ model.p
 
 
 def ffm(model, v):
     towards = gained(model, v).reshape(len(v), len(v), -1)
-    return whole(model.linear, v) + sum(
-        towards[i, j] @ towards[j, i] for i, j in combinations(range(len(v)), 2)
-    )
+    return whole(model.linear, v) + sum(towards[i, j] @ towards[j, i] for i, j in combinations(range(len(v)), 2))
 
 
 def deep_crossing(model, v):
@@ -85,8 +81,7 @@ def test_backbone(name):
     for weight in model.state_dict().values():
         weight.normal_(std=0.4)
     parts = [
-        torch.randn(rows, fields, model.size).double()
-        for rows, fields in zip((4, 4, 4), SHAPE.parts, strict=True)
+        torch.randn(rows, fields, model.size).double() for rows, fields in zip((4, 4, 4), SHAPE.parts, strict=True)
     ]
     rows = [ROWS[0].expand(4, -1), ROWS[1].expand(4, -1), None]
     found = model([model.share(index, v, rows[index]) for index, v in enumerate(parts)])
@@ -96,9 +91,7 @@ def test_backbone(name):
 
 def test_a_dictionary_is_a_weighted_sum_of_values():
     memory, weights = Dictionaries(2, 3, 4), torch.randn(1, 6)
-    expected = [
-        sum(weights[0, key] * memory.values[key, 0] for key in range(3 * f, 3 * f + 3)) for f in range(2)
-    ]
+    expected = [sum(weights[0, key] * memory.values[key, 0] for key in range(3 * f, 3 * f + 3)) for f in range(2)]
     torch.testing.assert_close(memory(weights)[0], torch.stack(expected))
 
 

@@ -80,9 +80,7 @@ def test_it_asks_for_what_it_cannot_tell(export, tmp_path):
 
 def test_a_config_with_only_a_log_gets_inferred_fields(export, tmp_path):
     export.write_parquet(tmp_path / "log.parquet")
-    (tmp_path / "bare.toml").write_text(
-        '[log]\npath = "log.parquet"\nlabel = "clicked"\ntime = "timestamp"\n'
-    )
+    (tmp_path / "bare.toml").write_text('[log]\npath = "log.parquet"\nlabel = "clicked"\ntime = "timestamp"\n')
     assert read_config(tmp_path / "bare.toml").fields == drafted(tmp_path / "log.parquet")[0].fields
 
 
@@ -96,6 +94,4 @@ def test_kuairands_leaks_are_left_out(tmp_path):
         "tab",
         "duration_ms",
     }
-    assert (
-        '"long_view": it gives the label away' in text and '"play_time_ms": it gives the label away' in text
-    )
+    assert '"long_view": it gives the label away' in text and '"play_time_ms": it gives the label away' in text

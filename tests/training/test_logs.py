@@ -27,8 +27,7 @@ OBJECTS = [{name: value for name, value in zip(HEADER, row, strict=True) if valu
 
 def text(delimiter=",", header=HEADER, **columns):
     rows = [
-        [columns.get(name, lambda value: value)(value) for name, value in zip(HEADER, row, strict=True)]
-        for row in ROWS
+        [columns.get(name, lambda value: value)(value) for name, value in zip(HEADER, row, strict=True)] for row in ROWS
     ]
     return "".join(delimiter.join(map(str, row)) + "\n" for row in [header, *rows] if row)
 
@@ -61,9 +60,7 @@ SAME = {
     "padded title": ("Clicks,,,,,\n" + text(),),
     "untidy header": (text(header=[f" {name.upper()} " for name in HEADER]),),
     "spaces after commas": (text(", "),),
-    "pandas index": (
-        "".join(f"{n - 1 if n else ''},{line}\n" for n, line in enumerate(text().splitlines())),
-    ),
+    "pandas index": ("".join(f"{n - 1 if n else ''},{line}\n" for n, line in enumerate(text().splitlines())),),
     "quoted": (text(tags=lambda tags: f'"{tags}"'),),
     "decimal comma": (text(";", price=lambda price: str(price).replace(".", ",")),),
     "missing as NA": (text(price=lambda price: price or "NA"),),
@@ -75,14 +72,8 @@ SAME = {
     "microseconds": (text(time=lambda seconds: seconds * 10**6),),
     "nanoseconds": (text(time=lambda seconds: seconds * 10**9),),
     "float seconds": (text(time=float),),
-    **{
-        pattern: (dated(pattern),)
-        for pattern in ("%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S.%f", "%Y/%m/%d %H:%M")
-    },
-    **{
-        pattern: (dated(pattern),)
-        for pattern in ("%y%m%d%H", "%Y%m%d%H", "%Y%m%d%H%M%S", "%Y-%m-%d %H:%M:%S UTC")
-    },
+    **{pattern: (dated(pattern),) for pattern in ("%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S.%f", "%Y/%m/%d %H:%M")},
+    **{pattern: (dated(pattern),) for pattern in ("%y%m%d%H", "%Y%m%d%H", "%Y%m%d%H%M%S", "%Y-%m-%d %H:%M:%S UTC")},
     "offset": (dated("%Y-%m-%dT%H:%M:%S%z", timezone(timedelta(hours=5.5))),),
     "gzip": (gzip.compress(text().encode()), "log.csv.gz"),
     "xz": (lzma.compress(text("\t").encode()), "log.tsv.xz"),

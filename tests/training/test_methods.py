@@ -44,9 +44,9 @@ def planted(tmp_path_factory):
     labels = {name: (random.random(ROWS) < expit(2 * signal)).astype(int) for name, signal in signals.items()}
     columns = {"time": 1.7e9 + 100 * np.arange(ROWS), "user": random.integers(300, size=ROWS), "ad": ad}
     tags = [f"{a}|{b}" for a, b in random.integers(5, size=(ROWS, 2))]
-    pl.DataFrame(
-        columns | labels | {"group": group, "colour": colour, "price": price, "tags": tags}
-    ).write_parquet(folder / "log.parquet")
+    pl.DataFrame(columns | labels | {"group": group, "colour": colour, "price": price, "tags": tags}).write_parquet(
+        folder / "log.parquet"
+    )
     return {
         name: parse_config(
             {
@@ -72,10 +72,7 @@ def test_method(planted, tmp_path, signal, choice):
 
     with training.sealed(fitting, metrics, models) as model:
         for ads in (1, 7, 1000):
-            assert (
-                export.request_gap(fitting.learner, model, take(dataset.validation_window, np.arange(ads)))
-                < 1e-5
-            )
+            assert export.request_gap(fitting.learner, model, take(dataset.validation_window, np.arange(ads))) < 1e-5
         models.point(models.pointer().promoted(models.publish(model.folder)))
     with Scorer(models.url, tmp_path / "data") as scorer:
         scores = scorer.score({"id": 1, "group": 1}, [{"id": "x", "colour": 2, "price": 0.5}, "y"]).scores

@@ -46,9 +46,7 @@ def test_chunk_size_and_row_order_change_no_feature(log, tmp_path, monkeypatch):
     rows = log.rows.unique("time", maintain_order=True).head(6000)
     whole = replayed(load_config(log.part(tmp_path / "sorted", rows)))
     monkeypatch.setattr(sorted_log, "RUN_ROWS", 1024)
-    pieces = replayed(
-        load_config(log.part(tmp_path / "shuffled", rows.sample(fraction=1, shuffle=True, seed=0))), 37
-    )
+    pieces = replayed(load_config(log.part(tmp_path / "shuffled", rows.sample(fraction=1, shuffle=True, seed=0))), 37)
     for expected, found in zip(whole.readings, pieces.readings, strict=True):
         np.testing.assert_array_equal(found, expected)
 
@@ -57,26 +55,20 @@ def test_predict_keeps_the_logs_row_order(log, trained, tmp_path):
     rows = log.rows.unique("time", maintain_order=True).head(3000)
     order = np.random.default_rng(0).permutation(rows.height)
     expected = predicted(log.part(tmp_path / "sorted", rows), trained)[order]
-    np.testing.assert_allclose(
-        predicted(log.part(tmp_path / "shuffled", rows[order]), trained), expected, atol=1e-6
-    )
+    np.testing.assert_allclose(predicted(log.part(tmp_path / "shuffled", rows[order]), trained), expected, atol=1e-6)
 
 
 def test_a_label_changes_no_score_before_it_could_be_known(log, trained, tmp_path):
     rows = log.rows.head(6000)
     flipped = pl.col("row").is_between(4000, 4000)
     changed = rows.with_columns(clicked=pl.when(flipped).then(1 - pl.col("clicked")).otherwise("clicked"))
-    moved = predicted(log.part(tmp_path / "a", rows), trained) != predicted(
-        log.part(tmp_path / "b", changed), trained
-    )
+    moved = predicted(log.part(tmp_path / "a", rows), trained) != predicted(log.part(tmp_path / "b", changed), trained)
     too_soon = (rows["time"] < rows["time"][4000] + 60).to_numpy()
     assert not moved[too_soon].any()
     assert moved[~too_soon].any()
 
 
 def test_random_labels_cannot_be_learnt(log, tmp_path):
-    rows = log.rows.with_columns(
-        clicked=np.random.default_rng(0).integers(2, size=log.rows.height), click_time=None
-    )
+    rows = log.rows.with_columns(clicked=np.random.default_rng(0).integers(2, size=log.rows.height), click_time=None)
     metrics = train(load_config(log.part(tmp_path, rows)), ModelStore(str(tmp_path / "models"))).metrics
     assert metrics.slices["all"].auc == pytest.approx(0.5, abs=0.025)

@@ -1,4 +1,8 @@
 import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
@@ -9,13 +13,13 @@ from sklearn.metrics import roc_auc_score
 from clickprior.errors import InputError, ModelError
 from clickprior.models.loader import borrowed
 from clickprior.models.model_store import ModelStore
-from clickprior_training import comparison, evaluation, export
+from clickprior_training import checkpoints, comparison, dataset, evaluation, export, quantising
 from clickprior_training.calibration import fit_platt
 from clickprior_training.config import load_config
 from clickprior_training.prediction import predict
 from clickprior_training.training import train
 from tests.support.logs import Log, small_world
-from tests.support.processes import run
+from tests.support.processes import free_port, run
 from tests.training.test_init import KUAIRAND
 
 QUICK = "[training]\nmax_epochs = 1\n"
@@ -48,12 +52,9 @@ def test_the_same_seed_gives_the_same_files_and_only_the_first_goes_live(log, tm
 
 def test_reported_figures_come_from_weights_that_never_saw_the_test_rows(log, tmp_path):
     rows = log.rows.head(5000)
-    other = rows.with_columns(
-        clicked=pl.when(pl.col("row") >= 4000).then(pl.col("row") % 2).otherwise("clicked")
-    )
+    other = rows.with_columns(clicked=pl.when(pl.col("row") >= 4000).then(pl.col("row") % 2).otherwise("clicked"))
     one, two = (
-        trained_on(log.part(tmp_path / name, own, QUICK))[0].metrics
-        for name, own in (("a", rows), ("b", other))
+        trained_on(log.part(tmp_path / name, own, QUICK))[0].metrics for name, own in (("a", rows), ("b", other))
     )
     assert one.curve == two.curve and one.importance == two.importance
     assert one.learnt_newest == "validation and test"
@@ -85,20 +86,65 @@ def test_a_diverged_or_wrongly_exported_model_is_not_published(log, tmp_path, mo
 @pytest.mark.parametrize("declared", ["negative_sample_rate", "weight"])
 def test_a_sampled_log_gives_scores_for_unsampled_traffic(tmp_path, declared):
     """`predict` on the whole log is the service fed every event: tests/service/test_skew.py holds the two equal."""
-    full = Log(
-        tmp_path / "full", small_world(rows=300_000, users=10_000, ads=500, drift=0.0, ad_life_days=30)
-    )
-    kept = full.rows.head(270_000).filter(
-        (pl.col("clicked") == 1) | (np.random.default_rng(0).random(270_000) < 0.1)
-    )
+    full = Log(tmp_path / "full", small_world(rows=300_000, users=10_000, ads=500, drift=0.0, ad_life_days=30))
+    kept = full.rows.head(270_000).filter((pl.col("clicked") == 1) | (np.random.default_rng(0).random(270_000) < 0.1))
     how = {"negative_sample_rate": 0.1} if declared == "negative_sample_rate" else {"weight": "w"}
-    _, models = trained_on(
-        full.part(tmp_path / "kept", kept.with_columns(w=10 - 9 * pl.col("clicked")), **how)
-    )
+    _, models = trained_on(full.part(tmp_path / "kept", kept.with_columns(w=10 - 9 * pl.col("clicked")), **how))
     later = slice(270_000, None)
-    assert mean_score(full.path, models, later) == pytest.approx(
-        full.rows["probability"][later].mean(), rel=0.05
+    assert mean_score(full.path, models, later) == pytest.approx(full.rows["probability"][later].mean(), rel=0.05)
+
+
+def test_int8_is_kept_only_when_it_is_proved(log, tmp_path, monkeypatch):
+    path = log.part(tmp_path, log.rows, QUICK + "[model]\nint8 = true\n")
+    proved, models = trained_on(path)
+    monkeypatch.setattr(quantising, "CALIBRATION_COST", 0)
+    refused, _ = trained_on(path)
+    assert proved.metrics.int8.startswith("int8 is on") and refused.metrics.int8.startswith("int8 is off")
+    graphs = [(tmp_path / "models" / own.version / "model.onnx").read_bytes() for own in (proved, refused)]
+    assert [b"QGemm" in graph for graph in graphs] == [True, False]
+    assert models.pointer().live == proved.version
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(log, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(checkpoints, "SAVE_EVERY_SECONDS", -1000)
+    monkeypatch.setattr(dataset, "WINDOW_ROWS", 2000)
+    config, models = (
+        load_config(log.part(tmp_path, log.rows.head(8000))),
+        ModelStore(str(tmp_path / "models")),
     )
+
+    @contextmanager
+    def interrupting(task, total):
+        done = []
+
+        def advance(rows):
+            done.append(rows)
+            if task == "Epoch 2" and sum(done) > 2500:
+                raise KeyboardInterrupt
+
+        yield advance
+
+    with pytest.raises(KeyboardInterrupt):
+        train(config, models, interrupting, checkpoints=tmp_path / "checkpoints")
+    with caplog.at_level("INFO", "clickprior"):
+        resumed = train(config, models, checkpoints=tmp_path / "checkpoints")
+    assert "from a checkpoint in epoch 2" in caplog.text and not any((tmp_path / "checkpoints").iterdir())
+    assert models.manifest(resumed.version).checksums == models.manifest(train(config, models).version).checksums
+
+
+def test_two_ranks_publish_one_version_as_good_as_one_ranks(log, tmp_path):
+    rows = log.rows.with_columns(
+        clicked=(np.random.default_rng(0).random(log.rows.height) < 15 * log.rows["probability"].to_numpy()) * 1
+    )
+    one, _ = trained_on(path := log.part(tmp_path, rows))
+    launch = (
+        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()} -m clickprior"
+    )
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    subprocess.run([sys.executable, *launch.split(), "train", path], cwd=tmp_path, env=environment, check=True)
+    (version,) = (models := ModelStore(str(tmp_path / "model_store"))).versions()
+    found = models.metrics(version)["slices"]["all"]
+    assert (found["rows"], found["auc"]) == (4800, pytest.approx(one.metrics.slices["all"].auc, abs=0.01))
 
 
 def test_position_is_learnt_apart_from_the_ad(tmp_path):
@@ -128,25 +174,17 @@ def test_metrics_equal_scikit_learns():
     random = np.random.default_rng(0)
     users, scores = random.integers(1, 20, 500).astype(np.uint64), random.random(500).round(1) * 0.8 + 0.1
     found = evaluation.Outcomes((random.random(500) < scores) * 1.0, np.ones(500), scores, users, users)
-    each = [
-        (roc_auc_score(found.label[users == u], scores[users == u]), (users == u).sum()) for u in range(1, 20)
-    ]
+    each = [(roc_auc_score(found.label[users == u], scores[users == u]), (users == u).sum()) for u in range(1, 20)]
     measured = evaluation.measure(found)
-    assert measured.user_auc == pytest.approx(
-        np.average(*np.transpose(each)[:1], weights=np.transpose(each)[1])
-    )
+    assert measured.user_auc == pytest.approx(np.average(*np.transpose(each)[:1], weights=np.transpose(each)[1]))
     assert measured.calibration == pytest.approx(scores.sum() / found.label.sum())
-    assert comparison.bootstrap(found).mean(axis=0) == pytest.approx(
-        [measured.auc, measured.log_loss], abs=0.005
-    )
+    assert comparison.bootstrap(found).mean(axis=0) == pytest.approx([measured.auc, measured.log_loss], abs=0.005)
     assert evaluation.measure(found._replace(label=np.zeros(500))).note == "one class: no clicks"
 
 
 def test_compare_tabulates_variants_and_publishes_nothing(log, tmp_path):
     path = log.part(tmp_path, log.rows.head(8000), QUICK)
-    table = run(
-        "compare", path, "--vary", "name=lr", "--vary", "counts=none", "--out", "c.json", cwd=tmp_path
-    ).stdout
+    table = run("compare", path, "--vary", "name=lr", "--vary", "counts=none", "--out", "c.json", cwd=tmp_path).stdout
     results = json.loads((tmp_path / "c.json").read_text())
     assert [result["name"] for result in results] == ["as configured (deepfm)", "name=lr", "counts=none"]
     gain, (low, high) = (

@@ -60,9 +60,7 @@ def backfill(
     overlap: str | None = None,
     repair: bool = False,
 ) -> Backfilled:
-    return with_store(
-        settings, lambda store: _Backfill(config, settings, store, progress).run(overlap, repair)
-    )
+    return with_store(settings, lambda store: _Backfill(config, settings, store, progress).run(overlap, repair))
 
 
 class _Backfill:
@@ -79,17 +77,13 @@ class _Backfill:
         self.events = LoggedEvents(self.settings.event_log_url)
         coverage = Coverage(log, ledger.spans, self.places, overlap, counted=self.config.log.time is not None)
 
-        lost_stores = sorted(
-            store for store in self.events.stores - {ledger.id} if store not in ledger.adopted
-        )
+        lost_stores = sorted(store for store in self.events.stores - {ledger.id} if store not in ledger.adopted)
         plan = repr((span_of(log, range(log.size)), coverage.owed, self.places, ledger.ready, lost_stores))
         recent_since = time.time() - self.settings.dedupe_hours * 3600 * 0.9
         job = Job(id=f"{token(plan):x}", buckets=0, recent_since=recent_since)
         if ledger.unfinished:
             if ledger.unfinished.id != job.id:
-                raise InputError(
-                    "A backfill of another log or other keys is half done. Run that one again first."
-                )
+                raise InputError("A backfill of another log or other keys is half done. Run that one again first.")
             job = ledger.unfinished
         self.ledger, self.job = ledger, job
 
@@ -144,9 +138,7 @@ class _Backfill:
         fields, places = self.config.fields, np.array(self.places, np.uint64)
         counts, owed = Counts(Keys(self.keys, fields.viewer_side, fields.ad_side)), Records()
         everything = coverage.owes_everything and not logged.size
-        chunks = chain(
-            without(coverage.chunks(), np.concatenate(live)), logged.chunks(0, logged.size, CHUNK_ROWS)
-        )
+        chunks = chain(without(coverage.chunks(), np.concatenate(live)), logged.chunks(0, logged.size, CHUNK_ROWS))
         with self.progress("Counting", None) as advance:
             for due in Post(counts.keys, 0.0).drain(chunks):
                 added = counts.count(due.events, itemise=not everything and bool(due.owed.any()))

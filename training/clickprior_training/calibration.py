@@ -11,9 +11,7 @@ def log_losses(logits: Array, labels: Array) -> Array:
     return losses
 
 
-def fit_platt(
-    logits: Array, labels: Array, weights: Array, slope: float | None = None
-) -> tuple[float, float]:
+def fit_platt(logits: Array, labels: Array, weights: Array, slope: float | None = None) -> tuple[float, float]:
     """The slope and the shift, or the shift alone for a given slope. Few clicks leave the logits nearly as they are."""
     logits = logits.astype(np.float64)
     centre = float(logits.mean())
@@ -28,7 +26,5 @@ def fit_platt(
         return value, np.array([errors @ spread, errors.sum()]) + pull
 
     slopes = (0.05, 20.0) if slope is None else (slope, slope)
-    best = optimize.minimize(
-        loss, [slope or 1.0, 0.0], jac=True, method="L-BFGS-B", bounds=[slopes, (-20, 20)]
-    ).x
+    best = optimize.minimize(loss, [slope or 1.0, 0.0], jac=True, method="L-BFGS-B", bounds=[slopes, (-20, 20)]).x
     return float(best[0]), float(centre * (1 - best[0]) + best[1])

@@ -54,19 +54,13 @@ class Saved:
         if self._path and time.monotonic() - self._saved_at >= SAVE_EVERY_SECONDS:
             started = time.monotonic()
             arrays: Any = {
-                f"{group}:{name}": t.cpu().numpy()
-                for group, own in tensors.items()
-                for name, t in own.items()
+                f"{group}:{name}": t.cpu().numpy() for group, own in tensors.items() for name, t in own.items()
             }
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            np.savez(
-                draft := self._path.with_suffix(".draft.npz"), position=position.model_dump_json(), **arrays
-            )
+            np.savez(draft := self._path.with_suffix(".draft.npz"), position=position.model_dump_json(), **arrays)
             files.sync(draft)
             draft.replace(self._path)
-            self._saved_at = time.monotonic() + 10 * (
-                time.monotonic() - started
-            )  # a large model is saved less often
+            self._saved_at = time.monotonic() + 10 * (time.monotonic() - started)  # a large model is saved less often
 
     def discard(self) -> None:
         if self._path:

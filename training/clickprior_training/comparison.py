@@ -109,9 +109,7 @@ def _scoring_seconds(fitting: Fitting) -> float:
     readings = readings._replace(history=readings.history[:1], memories=readings.memories[:1])
     blank = Metrics(evaluated_on="", rows={}, slices={})
     with TemporaryDirectory() as folder, training.sealed(fitting, blank, ModelStore(folder)) as model:
-        inputs = model.inputs(
-            take(rows.viewer, slice(1)), model.summarise(rows.ad), readings, np.zeros(100, np.int64)
-        )
+        inputs = model.inputs(take(rows.viewer, slice(1)), model.summarise(rows.ad), readings, np.zeros(100, np.int64))
         return float(np.median(timeit.repeat(lambda: model.run(inputs), number=1, repeat=200)))
 
 
@@ -131,9 +129,7 @@ def bootstrap(found: Outcomes) -> Array:
     random, losses, drawn = np.random.default_rng(0), found.losses, []
     for _ in range(RESAMPLES):
         weight = found.weight * random.poisson(1, users.max() + 1)[users]
-        clicks, others = (
-            np.bincount(ranks, weight * side, len(scores)) for side in (found.label, 1 - found.label)
-        )
+        clicks, others = (np.bincount(ranks, weight * side, len(scores)) for side in (found.label, 1 - found.label))
         with np.errstate(invalid="ignore"):
             auc = clicks @ (np.cumsum(others) - others / 2) / (clicks.sum() * others.sum())
             drawn.append((auc, weight @ losses / weight.sum()))

@@ -74,6 +74,7 @@ class ModelConfig(Table):
     counts: list[CountEncoding] = ["masses", "smoothed", "surprise", "recency"]
     history: bool = True
     cold_start: Literal["velf", "plain"] = "velf"
+    int8: bool = False
     min_count: PositiveInt = 2
     max_rows: PositiveInt = 10_000_000
 
@@ -102,9 +103,7 @@ class Config(Table):
 
     @property
     def fields(self) -> Fields:
-        return Fields.model_validate(
-            {s: g.model_dump(exclude={"id", "table"}) for s, g in self.groups.items()}
-        )
+        return Fields.model_validate({s: g.model_dump(exclude={"id", "table"}) for s, g in self.groups.items()})
 
     @property
     def keys(self) -> list[Key]:
@@ -124,9 +123,7 @@ class Config(Table):
         names = {"user.id": self.user.id or "", "ad.id": self.ad.id or "", **names}
         found = [name for name, plain in names.items() if column in (name, plain)]
         if not found:
-            raise ValueError(
-                f"[counts] keys: {column!r} is not an id or one of the `categories`; add it there"
-            )
+            raise ValueError(f"[counts] keys: {column!r} is not an id or one of the `categories`; add it there")
         if len(found) > 1:
             raise ValueError(f"[counts] keys: {column!r} is ambiguous; write {' or '.join(map(repr, found))}")
         return found[0]
@@ -151,9 +148,7 @@ class Config(Table):
     def changed(self, changes: Mapping[str, Mapping[str, Any]]) -> "Config":
         """A copy with some keys of some tables replaced."""
         tables = self.model_dump()
-        return parse_config(
-            tables | {name: tables.get(name, {}) | dict(keys) for name, keys in changes.items()}
-        )
+        return parse_config(tables | {name: tables.get(name, {}) | dict(keys) for name, keys in changes.items()})
 
 
 def parse_config(tables: Mapping[str, Any], where: str = "the config") -> Config:

@@ -18,9 +18,7 @@ def bits(places: Iterable[int]) -> int:
 
 
 def span_of(log: SortedLog, rows: range) -> Span:
-    digest = (
-        sum(int(identities(chunk).sum()) for chunk in log.chunks(rows.start, rows.stop, CHUNK_ROWS)) % 2**64
-    )
+    digest = sum(int(identities(chunk).sum()) for chunk in log.chunks(rows.start, rows.stop, CHUNK_ROWS)) % 2**64
     times = log.time_of(rows.start), log.time_of(rows.stop - 1)
     return Span(first_time=times[0], last_time=times[1], rows=len(rows), digest=digest, keys=[])
 
@@ -33,9 +31,7 @@ class Coverage:
     ) -> None:
         self._log, self._places, self._wanted = log, places, bits(places) if counted else 0
         self._found: list[tuple[range, Span]] = []
-        spans = sorted(
-            (s for s in spans if self._wanted & bits(s.keys)), key=lambda s: (s.first_time, s.last_time)
-        )
+        spans = sorted((s for s in spans if self._wanted & bits(s.keys)), key=lambda s: (s.first_time, s.last_time))
         missing = []
         for span in spans:
             if rows := self._find(span):
@@ -93,9 +89,7 @@ class Coverage:
 
 
 def _ambiguous(span: Span) -> str:
-    first, last = (
-        f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in (span.first_time, span.last_time)
-    )
+    first, last = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in (span.first_time, span.last_time))
     return (
         f"The store was backfilled with {span.rows:,} rows from {first} to {last}, and this log has other rows for "
         "that period, or only some of them. Pass --overlap skip if it is the same traffic, or --overlap add if not."

@@ -8,7 +8,7 @@ import numpy as np
 from clickprior.core.arrays import join, take
 from clickprior.core.count_features import Prior
 from clickprior.core.features import FeatureSpec
-from clickprior.core.keys import Keys, with_builtins
+from clickprior.core.keys import ALWAYS, HISTORY, Keys, with_builtins
 from clickprior.errors import InputError
 from clickprior_training import ranks, survey
 from clickprior_training.config import Config
@@ -48,12 +48,12 @@ class Dataset:
             raise InputError(f"The log has {size} rows, too few to split. A useful model needs thousands.")
         if log.clicks in (0, log.size):
             kind = "no clicks" if log.clicks == 0 else "nothing but clicks"
-            raise InputError(
-                f"The log has {kind} in column {config.log.label!r}. Training needs both outcomes."
-            )
+            raise InputError(f"The log has {kind} in column {config.log.label!r}. Training needs both outcomes.")
         fields = config.fields
         self.keys = Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side)
-        self._replay = Replay(log, self.keys, config.counts.delay_seconds, ranks.place())
+        self._replay = Replay(
+            log, self.keys, config.counts.delay_seconds, ranks.place(), ALWAYS[HISTORY] in config.keys
+        )
         self._kept: dict[range, Window] | None = {} if log.size - self.train.start <= kept_rows else None
 
     def spans(self, rows: range) -> list[range]:
@@ -129,9 +129,7 @@ class Dataset:
     def features(self, config: Config) -> tuple[FeatureSpec, range]:
         """The features that a config asks for, and the training rows that are left for the network."""
         model, fields, rows, sample = config.model, config.fields, self.train, self.sample
-        if (
-            model.numbers == "tree"
-        ):  # a tree has seen the labels of its rows, so the network does not get them
+        if model.numbers == "tree":  # a tree has seen the labels of its rows, so the network does not get them
             spared = rows[: min(50_000, 1 + len(rows) // 10)]
             rows, sample = rows[len(spared) :], join(list(self.chunks(spared)))
         knots = {
@@ -144,9 +142,7 @@ class Dataset:
             fields=fields,
             keys=self.keys.names,
             priors=self.priors if model.counts else [],
-            count_encodings=[
-                name for name in model.counts if self.grain == 1 or name not in ("recency", "raw")
-            ],
+            count_encodings=[name for name in model.counts if self.grain == 1 or name not in ("recency", "raw")],
             grain=SAMPLED_SMOOTHING * self.grain if self.grain > 1 else 1.0,
             number_encoding=model.numbers,
             knots=knots,

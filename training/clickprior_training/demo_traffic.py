@@ -38,11 +38,7 @@ def send(url: str, key: str | None) -> None:
         while True:
             visits = simulator.latest(random, VISITS_PER_SECOND * 40).sample(fraction=1, shuffle=True)
             for visit, number in zip(visits.iter_rows(named=True), itertools.count()):
-                ad, rate = (
-                    (NEW_AD["id"], NEW_AD_RATE)
-                    if number % 10 == 0
-                    else (visit["ad_id"], visit["probability"])
-                )
+                ad, rate = (NEW_AD["id"], NEW_AD_RATE) if number % 10 == 0 else (visit["ad_id"], visit["probability"])
                 user, context = (
                     users[visit["user_id"]],
                     {name: visit[name] for name in ("site", "slot", "hour", "connection")},

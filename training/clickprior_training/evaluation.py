@@ -55,6 +55,7 @@ class Metrics(BaseModel):
     reliability: list[tuple[float, float, int]] = []  # predicted, observed and rows, by score
     importance: dict[str, float] = {}
     curve: list[Checkpoint] = []
+    int8: str = ""  # whether it was used, and why
     learnt_newest: str = ""  # the held-out rows that the shipped weights learnt from afterwards
 
 
@@ -89,22 +90,15 @@ def _user_auc(found: Outcomes) -> float | None:
 
 
 def outcomes_of(rows: Rows, probability: Array) -> Outcomes:
-    return Outcomes(
-        rows.label, rows.weight, probability, rows.viewer.tokens[:, 0].copy(), rows.ad.tokens[:, 0].copy()
-    )
+    return Outcomes(rows.label, rows.weight, probability, rows.viewer.tokens[:, 0].copy(), rows.ad.tokens[:, 0].copy())
 
 
 def held_out(learner: Learner, dataset: Dataset) -> Outcomes:
     """The test rows, or the validation rows if there are none."""
     every = max(1, -(-len(dataset.test) // EVALUATED_ROWS))
     windows = dataset.windows(dataset.test) if dataset.test else iter([dataset.validation_window])
-    thinned = (
-        take(window, np.arange(0, len(window.rows.time), every)) if every > 1 else window
-        for window in windows
-    )
-    return join(
-        ranks.gather(join([outcomes_of(window.rows, learner.probabilities(window)) for window in thinned]))
-    )
+    thinned = (take(window, np.arange(0, len(window.rows.time), every)) if every > 1 else window for window in windows)
+    return join(ranks.gather(join([outcomes_of(window.rows, learner.probabilities(window)) for window in thinned])))
 
 
 def slices(found: Outcomes, dataset: Dataset) -> dict[str, Slice]:
@@ -169,18 +163,14 @@ def _importance(learner: Learner, validation: Window) -> dict[str, float]:
         fields |= {str(column): [held.numbers[:, index]] for index, column in enumerate(side.numbers)}
         fields |= {str(column): [held.items[:, i], held.weights[:, i]] for i, column in enumerate(side.lists)}
     for prior in features.spec.priors:
-        fields[f"counts of {' × '.join(prior.key)}"] = [
-            window.readings.counts[:, features.spec.keys.index(prior.key)]
-        ]
+        fields[f"counts of {' × '.join(prior.key)}"] = [window.readings.counts[:, features.spec.keys.index(prior.key)]]
     if features.spec.history:
         fields["history"] = [window.readings.history, window.readings.memories]
     importance = {}
     for name, arrays in fields.items():
         for array in arrays:
             array[:] = np.roll(array, 1, axis=0)
-        added = log_losses(slope * learner.logits(window) + shift, expit(before)) - log_losses(
-            before, expit(before)
-        )
+        added = log_losses(slope * learner.logits(window) + shift, expit(before)) - log_losses(before, expit(before))
         importance[name] = max(float(added.mean()), 0.0)
         for array in arrays:
             array[:] = np.roll(array, -1, axis=0)

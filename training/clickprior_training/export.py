@@ -31,9 +31,7 @@ def _tables(network: Network) -> dict[str, tuple[nn.Module, str]]:
     """The buffers that grow with the vocabulary, by file name. They stay outside the graphs."""
     found: dict[str, tuple[nn.Module, str]] = {}
     for path, module in network.named_modules():
-        name = (
-            "weight" if isinstance(module, Table) else "frequency" if hasattr(module, "frequency") else None
-        )
+        name = "weight" if isinstance(module, Table) else "frequency" if hasattr(module, "frequency") else None
         if name:
             found[f"{TABLE}{path}.{name}.npy"] = module, name
     return found
@@ -68,8 +66,7 @@ def _write_graph(
     # Traced on stand-ins for the tables, so that export costs the same at any size.
     inputs = {name: value * 0 if value.dtype == torch.int64 else value for name, value in inputs.items()}
     tables = {
-        name: getattr(*place)[: None if "crosses" in name else 2].clone()
-        for name, place in _tables(network).items()
+        name: getattr(*place)[: None if "crosses" in name else 2].clone() for name, place in _tables(network).items()
     }
     axes = {name: {0: f"{name}_rows"} for name in [*inputs, *tables, *outputs]}
     for name in inputs:
@@ -91,7 +88,7 @@ def _write_graph(
 def export(learner: Learner, folder: Path, sample: Window) -> None:
     network, features = learner.network.cpu().eval(), learner.features
     rows, readings = take(sample, np.arange(3) % len(sample.rows.time))
-    inputs = network.tensors(features.inputs(rows.viewer, rows.ad, readings))
+    inputs: Any = network.tensors(features.inputs(rows.viewer, rows.ad, readings))
     with torch.no_grad():
         summary = network.summarise(inputs.ad)
     summary_names = [f"summary_{index}" for index in range(len(summary))]
@@ -141,14 +138,10 @@ def verify(learner: Learner, model: Model, window: Window) -> None:
     """ONNX must equal torch, for a viewer with each ad as `predict` runs it, and for one viewer and many ads."""
     size = len(window.rows.time)
     rows, readings = sample = take(window, np.linspace(0, size - 1, min(size, 512)).astype(int))
-    gaps = [
-        request_gap(learner, model, take(sample, np.arange(len(rows.time))[-ads:])) for ads in (1, 7, size)
-    ]
+    gaps = [request_gap(learner, model, take(sample, np.arange(len(rows.time))[-ads:])) for ads in (1, 7, size)]
     served = model.score(rows.viewer, rows.ad, readings)
     if not (gap := np.max([*gaps, *np.abs(served - learner.probabilities(sample))])) <= TOLERANCE:
-        raise ModelError(
-            f"The exported model differs from the trained one by {gap:.2g}, so nothing was published."
-        )
+        raise ModelError(f"The exported model differs from the trained one by {gap:.2g}, so nothing was published.")
 
 
 def resume(model: Model, config: Config, device: str = "cpu") -> Learner:

@@ -25,12 +25,12 @@ def prepare(path: Path | None, settings: Settings, progress: Progress) -> str:
         return f"Version {live} is live already."
     from clickprior_training import training
 
-    if path is None and not (path := simulated_config(settings)).exists():
-        Simulator(replace(DEMO, end_time=time.time() - 3600)).write(path.parent)
+    if path is None:
+        path = simulated_config(settings)
+        if not path.exists():
+            Simulator(replace(DEMO, end_time=time.time() - 3600)).write(path.parent)
     config = read_config(path)
     backfill(config, settings, progress)
     trained = training.train(config, models, progress)
     assert trained
-    return (
-        f"Trained version {trained.version} on {path}. Its report: {models.url}/{trained.version}/report.html"
-    )
+    return f"Trained version {trained.version} on {path}. Its report: {models.url}/{trained.version}/report.html"

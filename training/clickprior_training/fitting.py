@@ -8,6 +8,7 @@ import copy
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -40,6 +41,17 @@ def most_epochs(rows: int) -> int:
     return min(max(round(math.sqrt(6e6 / rows)), 1), 4)
 
 
+@contextmanager
+def _quick_products() -> Iterator[None]:
+    """While learning, matrices are multiplied in bfloat16 where the processor has it. Scores never are."""
+
+    torch.set_float32_matmul_precision("medium")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 class Fitting:
     def __init__(self, learner: Learner, dataset: Dataset, progress: Progress = quiet) -> None:
         self.learner, self.dataset, self.progress = learner, dataset, progress
@@ -55,7 +67,7 @@ class Fitting:
         with torch.no_grad():
             self.learner.network.bias.fill_(math.log((clicks + 0.5) / (others + 0.5)))
 
-    def _optimiser(self) -> Optimiser:
+    def optimiser(self) -> Optimiser:
         rate = self.learner.config.training.learning_rate
         return Optimiser(self.learner.network, rate, self.dataset.train.stop / self._step_rows)
 
@@ -64,7 +76,7 @@ class Fitting:
         network, validation, optimiser = (
             self.learner.network,
             self.dataset.validation_window,
-            self._optimiser(),
+            self.optimiser(),
         )
         at, best = Position(), dict[str, Tensor]()
         if resumed := saved.load():
@@ -79,25 +91,19 @@ class Fitting:
                 torch.manual_seed(self.learner.config.training.seed + at.epoch)
                 for table in network.tables():
                     table.forget()
-            for share in self._pass(rows, f"Epoch {at.epoch + 1}", optimiser, at):
+            for share in self.one_pass(rows, f"Epoch {at.epoch + 1}", optimiser, at):
                 if share is None:
-                    saved.save(
-                        at, {"network": network.state_dict(), "optimiser": optimiser.state(), "best": best}
-                    )
+                    saved.save(at, {"network": network.state_dict(), "optimiser": optimiser.state(), "best": best})
                     continue
                 with optimiser.averaged():
                     loss = self._calibrate(validation)
                     if all(loss < point.validation_loss for point in at.curve):
                         best = copy.deepcopy(network.state_dict())
                 at.curve.append(
-                    Checkpoint(
-                        epochs=at.epoch + share, training_loss=float(np.mean(at.losses)), validation_loss=loss
-                    )
+                    Checkpoint(epochs=at.epoch + share, training_loss=float(np.mean(at.losses)), validation_loss=loss)
                 )
                 at.losses.clear()
-            earlier = min(
-                (point.validation_loss for point in at.curve if point.epochs <= at.epoch), default=math.inf
-            )
+            earlier = min((point.validation_loss for point in at.curve if point.epochs <= at.epoch), default=math.inf)
             if min(point.validation_loss for point in at.curve) > earlier * (1 - LEAST_GAIN):
                 break
             at.epoch, at.windows = at.epoch + 1, 0
@@ -108,12 +114,12 @@ class Fitting:
         """One pass over rows that were held out. The slope stays, and the mean is set on the newest rows."""
         torch.manual_seed(self.learner.config.training.seed)
         self.learner.admit(survey.tally(self.dataset.chunks(rows)))
-        for _ in self._pass(rows, "Newest rows", optimiser := self._optimiser(), Position()):
+        for _ in self.one_pass(rows, "Newest rows", optimiser := self.optimiser(), Position()):
             pass
         optimiser.use_average()
         self._calibrate(self.dataset.newest(rows), slope=float(self.learner.network.calibration[0]))
 
-    def _pass(self, rows: range, name: str, optimiser: Optimiser, at: Position) -> Iterator[float | None]:
+    def one_pass(self, rows: range, name: str, optimiser: Optimiser, at: Position) -> Iterator[float | None]:
         """The rest of one pass. Yields its share halfway and at the end, and None wherever it could resume."""
         learner, network, spans = self.learner, self.learner.network, self.dataset.spans(rows)
         shared, horizon_steps = ranks.SharedTables(list(network.tables())), len(rows) / self._step_rows / 4
@@ -121,18 +127,15 @@ class Fitting:
         with self.progress(name, len(rows) - done) as advance:
             for span in spans[at.windows :]:
                 window = self.dataset.window(span)
-                random = np.random.default_rng(
-                    [learner.config.training.seed, at.epoch, span.start, ranks.place()[0]]
-                )
+                random = np.random.default_rng([learner.config.training.seed, at.epoch, span.start, ranks.place()[0]])
                 torch.manual_seed(random.integers(2**62))
                 steps = -(-len(span) // self._step_rows)
-                for step, chosen in enumerate(
-                    np.array_split(random.permutation(len(window.rows.time)), steps)
-                ):
+                for step, chosen in enumerate(np.array_split(random.permutation(len(window.rows.time)), steps)):
                     if not network.training:
                         network.train()
-                    loss = learner.loss(batch := take(window, chosen), self._unit_weight, random)
-                    (loss + network.penalty).backward()
+                    with _quick_products():
+                        loss = learner.loss(batch := take(window, chosen), self._unit_weight, random)
+                        (loss + network.penalty).backward()
                     optimiser.step(shared, horizon_steps)
                     at.losses.append(loss.item() * self._unit_weight / max(batch.rows.weight.sum(), 1e-9))
                     if not math.isfinite(at.losses[-1]):

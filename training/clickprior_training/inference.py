@@ -56,12 +56,8 @@ def read_config(path: Path) -> Config:
         return config
     log = config.log
     frame = _head(log.paths, [log.label, *filter(None, [log.time])], log.columns)
-    taken = {
-        frame.file.require(name) for name in (log.time, log.click_time, log.weight, log.position) if name
-    }
-    found = tomllib.loads(
-        "\n".join(_fields(frame, frame.file.require(log.label), taken, Hints(), path.parent))
-    )
+    taken = {frame.file.require(name) for name in (log.time, log.click_time, log.weight, log.position) if name}
+    found = tomllib.loads("\n".join(_fields(frame, frame.file.require(log.label), taken, Hints(), path.parent)))
     return config.changed(found)
 
 
@@ -69,14 +65,7 @@ def draft_config(log: str, folder: Path, hints: Hints) -> str:
     """The text of a config that will be saved in `folder`."""
     named = [name for name in hints[:4] if name]
     frame, headerless = _head([log], named), None
-    if (
-        frame.file.unit == "line"
-        and any(
-            re.fullmatch(r"[-+]?\d+(\.\d+)?", name.strip())
-            for name in frame.file.names[:1] + frame.file.names[-1:]
-        )
-        or sum(map(str.isdigit, frame.file.names)) > 1
-    ):
+    if frame.file.unit == "line" and 3 * sum(map(_is_number, frame.file.names)) >= len(frame.file.names):
         headerless = [f"column_{number + 1}" for number in range(len(frame.file.names))]
         frame = _head([log], named, headerless)
     label = frame.file.require(hints.label) if hints.label else _find_label(frame, bool(headerless))
@@ -93,16 +82,12 @@ def draft_config(log: str, folder: Path, hints: Hints) -> str:
         taken.add(time)
         clicked = columns.labels(frame, label) == 1
         for name in _by_name(frame, [".*click.*(time|ts|at|stamp).*"]):
-            if name != time and _is_time(
-                Frame(frame.file, frame.rows.filter(pl.Series(clicked))), name, clock.format
-            ):
+            if name != time and _is_time(Frame(frame.file, frame.rows.filter(pl.Series(clicked))), name, clock.format):
                 lines.append(f"click_time = {_quoted(name.strip())}  # a click is counted from this time on")
                 taken.add(name)
                 break
     else:
-        lines.append(
-            "# No column holds a time, so there are no counts and no history. If one does, set `time`."
-        )
+        lines.append("# No column holds a time, so there are no counts and no history. If one does, set `time`.")
     lines += _fields(frame, label, taken, hints, folder)
     if time:
         lines += [
@@ -110,13 +95,16 @@ def draft_config(log: str, folder: Path, hints: Hints) -> str:
             "[counts]",
             "# Users, ads and user × ad are always counted. By default, so are the ad's first two",
         ]
-        lines += [
-            '# categories, alone and with the user. To choose: keys = [["campaign"], ["user_id", "topic"]]'
-        ]
+        lines += ['# categories, alone and with the user. To choose: keys = [["campaign"], ["user_id", "topic"]]']
         lines.append("delay_seconds = 60  # how long an event takes to reach the service")
     lines += ["", "[split]", "validation = 0.1  # shares of the rows, newest last", "test = 0.1", ""]
     parse_config(tomllib.loads(text := "\n".join(lines)))
     return text
+
+
+def _is_number(name: str) -> bool:
+    """A header's names are words, so a first line with many numbers is data."""
+    return bool(re.fullmatch(r"[-+]?\d+(\.\d+)?", name.strip()))
 
 
 def _head(patterns: list[str], expected: list[str], names: list[str] | None = None) -> Frame:
@@ -146,9 +134,7 @@ def _find_label(frame: Frame, headerless: bool) -> str:
     for candidates in ([name for name in _by_name(frame, _LABEL) if name in binary], binary):
         if len(set(candidates)) == 1:
             return candidates[0]
-    unnamed = (
-        " It has no header, so its columns are called column_1, column_2 and so on." if headerless else ""
-    )
+    unnamed = " It has no header, so its columns are called column_1, column_2 and so on." if headerless else ""
     raise InputError(
         f"{frame.file.path}: cannot tell which of {binary or frame.names} is the label. Pass --label.{unnamed}"
     )
@@ -156,9 +142,7 @@ def _find_label(frame: Frame, headerless: bool) -> str:
 
 def _is_time(frame: Frame, name: str, time_format: str | None) -> bool:
     return _reads(
-        lambda: (
-            np.nanmin(Clock(time_format).seconds(frame, name), initial=np.inf) > 6e8 and frame[name].count()
-        )
+        lambda: np.nanmin(Clock(time_format).seconds(frame, name), initial=np.inf) > 6e8 and frame[name].count()
     )
 
 
@@ -169,9 +153,7 @@ def _find_time(frame: Frame, label: str, time_format: str | None) -> str | None:
         *(name for name in frame.names if profiling.looks_like_time(frame[name])),
     ]
     candidates = [name for name in candidates if name != label and "click" not in profiling.bare(name)]
-    if readable := [
-        name for name in candidates if _is_time(frame, name, time_format) and not frame[name].has_nulls()
-    ]:
+    if readable := [name for name in candidates if _is_time(frame, name, time_format) and not frame[name].has_nulls()]:
         plain = [name for name in readable if name in _by_name(frame, _TIME[:1])]
         return max(plain or readable, key=lambda name: frame[name].n_unique())
     dated = (
@@ -205,16 +187,12 @@ def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Pat
             lines.append(f"# No column looks like the {source}'s id. If one is, set `id`.")
         if path := tables.get(source):
             if not id_name:
-                raise InputError(
-                    f"--{source}-table is joined on the {source}'s id. Name that column with --{source}."
-                )
+                raise InputError(f"--{source}-table is joined on the {source}'s id. Name that column with --{source}.")
             table = _head([path], [id_name])
             lines.append(f"table = {_quoted(_relative(path, folder))}")
             for name in table.names:
                 if name != table.file.require(id_name) and not frame.file.spelling(name):
-                    groups["out" if (found := profiling.profile(table, name)).left_out else source].append(
-                        found
-                    )
+                    groups["out" if (found := profiling.profile(table, name)).left_out else source].append(found)
         chosen = sorted(
             groups[source],
             key=lambda found: not re.search("campaign|categ|topic|genre", profiling.bare(found.name)),
@@ -222,9 +200,7 @@ def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Pat
         for kind in ("categories", "numbers"):
             if names := [found.name.strip() for found in chosen if found.kind == kind]:
                 lines.append(f"{kind} = {_quoted(names)}")
-        if lists := [
-            f"{_quoted(f.name.strip())} = {_quoted(f.separator)}" for f in chosen if f.kind == "lists"
-        ]:
+        if lists := [f"{_quoted(f.name.strip())} = {_quoted(f.separator)}" for f in chosen if f.kind == "lists"]:
             lines.append(f"lists = {{ {', '.join(lists)} }}  # column = separator")
     if groups["out"]:
         lines += [

@@ -24,7 +24,7 @@ class Learner:
     def __init__(self, spec: FeatureSpec, config: Config, device: str = "cpu") -> None:
         torch.manual_seed(config.training.seed)
         self.config = config
-        self.features = Features(spec, Vocabulary.of(np.empty(0, np.uint64), np.empty(0)))
+        self.features = Features(spec, Vocabulary.empty())
         self.network = Network(self.features, config.model).to(device).eval()
 
     def admit(self, tallies: dict[str, survey.Tally]) -> None:
@@ -60,9 +60,7 @@ class Learner:
     def _stage_outages(self, batch: Window, lost: int) -> None:
         """The first rows lose the user's counts, half of them all counts, and a quarter the ad's attributes too."""
         counts, history, memories = batch.readings
-        counts[:lost, self.features.keys.table["personal"], IMPRESSIONS] = counts[
-            : lost // 2, :, IMPRESSIONS
-        ] = UNKNOWN
+        counts[:lost, self.features.keys.table["personal"], IMPRESSIONS] = counts[: lost // 2, :, IMPRESSIONS] = UNKNOWN
         history[:lost], memories[:lost] = 0, 0
         ad = take(batch.rows.ad, slice(lost // 4))
         ad.tokens[:, 1:], ad.numbers[:], ad.weights[:] = (
@@ -81,9 +79,7 @@ class Learner:
         """Before calibration, and without the position term."""
         self.network.eval()
         starts = range(0, len(window.rows.time), PREDICT_ROWS)
-        found = [
-            self._logit(take(window, slice(start, start + PREDICT_ROWS))).cpu().numpy() for start in starts
-        ]
+        found = [self._logit(take(window, slice(start, start + PREDICT_ROWS))).cpu().numpy() for start in starts]
         return np.concatenate([np.empty(0, np.float32), *found])
 
     def probabilities(self, window: Window) -> Array:

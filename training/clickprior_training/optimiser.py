@@ -34,9 +34,7 @@ class Optimiser:
         self._adam.step()
         self._adam.zero_grad()
         self._steps += 1
-        torch._foreach_lerp_(
-            self._average, self._dense, 1 / max(1, min(horizon_steps, 1 + float(self._steps) / 4))
-        )
+        torch._foreach_lerp_(self._average, self._dense, 1 / max(1, min(horizon_steps, 1 + float(self._steps) / 4)))
 
     @torch.no_grad()
     def use_average(self) -> None:

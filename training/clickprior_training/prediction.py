@@ -33,17 +33,14 @@ def scores(model: Model, log: SortedLog, rows: range, delay_seconds: float) -> I
 
     def score(window: Window) -> tuple[Rows, Floats]:
         batches = (
-            take(window, slice(start, start + BATCH_ROWS))
-            for start in range(0, len(window.rows.time), BATCH_ROWS)
+            take(window, slice(start, start + BATCH_ROWS)) for start in range(0, len(window.rows.time), BATCH_ROWS)
         )
         return window.rows, np.concatenate([model.score(own.viewer, own.ad, seen) for own, seen in batches])
 
     threads = pl.thread_pool_size()
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[tuple[Rows, Floats]]] = deque()
-        for window in Replay(log, model.features.keys, delay_seconds).windows(
-            rows.start, rows.stop, WINDOW_ROWS
-        ):
+        for window in Replay(log, model.features.keys, delay_seconds).windows(rows.start, rows.stop, WINDOW_ROWS):
             running.append(pool.submit(score, window))
             if len(running) > threads:
                 yield running.popleft().result()
@@ -60,8 +57,6 @@ def predict(config: Config, model: Model, out: Path, progress: Progress = quiet)
             for rows, found in scores(model, log, range(log.size), config.counts.delay_seconds):
                 ordered[rows.number] = found
                 advance(len(found))
-        pyarrow.parquet.write_table(
-            pa.table({"score": ordered}), draft := Path(folder, "out"), use_dictionary=False
-        )
+        pyarrow.parquet.write_table(pa.table({"score": ordered}), draft := Path(folder, "out"), use_dictionary=False)
         draft.replace(out)
     return log.size

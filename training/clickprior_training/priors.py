@@ -4,8 +4,9 @@ import numpy as np
 from scipy import optimize, special
 
 from clickprior.core.arrays import Array
-from clickprior.core.count_features import INTERVALS, Prior
+from clickprior.core.count_features import Prior
 from clickprior.core.keys import Key
+from clickprior.core.posterior import INTERVALS
 
 
 def fit_beta(impressions: Array, clicks: Array) -> tuple[float, float]:
@@ -20,18 +21,12 @@ def fit_beta(impressions: Array, clicks: Array) -> tuple[float, float]:
     usual = np.log(4 / (rate * (1 - rate)))
 
     def shapes(point: Array) -> tuple[float, float]:
-        return float(np.exp(point[1]) * special.expit(point[0])), float(
-            np.exp(point[1]) * special.expit(-point[0])
-        )
+        return float(np.exp(point[1]) * special.expit(point[0])), float(np.exp(point[1]) * special.expit(-point[0]))
 
     def loss(point: Array) -> float:
         alpha, beta = shapes(point)
-        likelihood = repeats @ (
-            special.betaln(alpha + clicked, beta + shown - clicked) - special.betaln(alpha, beta)
-        )
-        return float(
-            -likelihood - np.log(alpha * beta / (alpha + beta) ** 2) / 2 + (point[1] - usual) ** 2 / 8
-        )
+        likelihood = repeats @ (special.betaln(alpha + clicked, beta + shown - clicked) - special.betaln(alpha, beta))
+        return float(-likelihood - np.log(alpha * beta / (alpha + beta) ** 2) / 2 + (point[1] - usual) ** 2 / 8)
 
     start = np.array([special.logit(rate), usual])
     return shapes(optimize.minimize(loss, start, method="Nelder-Mead", bounds=[(-25, 25), (-1, 25)]).x)
@@ -42,6 +37,4 @@ def fit_prior(key: Key, impressions: Array, clicks: Array, least_strength: float
     scale = max(1.0, least_strength / (alpha + beta))
     alpha, beta = alpha * scale, beta * scale
     edges = special.betaincinv(alpha, beta, np.arange(1, INTERVALS) / INTERVALS).clip(1e-12, 1 - 1e-12)
-    return Prior(
-        key=key, alpha=alpha, beta=beta, edges=edges.tolist(), most_impressions=impressions.max(initial=1.0)
-    )
+    return Prior(key=key, alpha=alpha, beta=beta, edges=edges.tolist(), most_impressions=impressions.max(initial=1.0))

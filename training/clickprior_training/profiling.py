@@ -55,9 +55,7 @@ def profile(frame: Frame, name: str, clicked: Array | None = None) -> Profile:
         numbers = None
     whole = numbers is not None and bool((np.nan_to_num(numbers, posinf=0, neginf=0) % 1 == 0).all())
     unique = len(text) > 5 and text.n_unique() > 0.98 * len(text)
-    separator = next(
-        (mark for mark in "|,;" if text.str.contains(mark, literal=True).sum() > 0.05 * len(text)), ""
-    )
+    separator = next((mark for mark in "|,;" if text.str.contains(mark, literal=True).sum() > 0.05 * len(text)), "")
     if (
         text.str.contains(r"^[\[(][^,]*,[^ ,\"']*[\])]$").sum() > 0.2 * len(text)
         and text.str.contains(r"^\(|\)$").any()

@@ -45,9 +45,7 @@ def sum_gradients(weights: Sequence[Tensor]) -> None:
     if place()[1] > 1:
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         dist.all_reduce(flat := torch.cat([gradient.flatten() for gradient in gradients]))
-        for gradient, part in zip(
-            gradients, flat.split([gradient.numel() for gradient in gradients]), strict=True
-        ):
+        for gradient, part in zip(gradients, flat.split([gradient.numel() for gradient in gradients]), strict=True):
             gradient.copy_(part.view_as(gradient))
 
 
@@ -80,8 +78,7 @@ class SharedTables:
         for table, *parts in zip(self._tables, *gather(changes), strict=True):
             agreed = self._agreed[table]
             rows, change = (
-                torch.cat([torch.from_numpy(part[index]) for part in parts]).to(agreed.device)
-                for index in (0, 1)
+                torch.cat([torch.from_numpy(part[index]) for part in parts]).to(agreed.device) for index in (0, 1)
             )
             agreed.index_add_(0, rows, change)
             table.weight[rows], table.squares[rows] = agreed[rows, :-1], agreed[rows, -1]

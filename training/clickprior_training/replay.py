@@ -8,6 +8,7 @@ import numpy as np
 from clickprior.core.arrays import Array, Tokens, join, take
 from clickprior.core.counting import Counts, Events, Readings
 from clickprior.core.keys import HISTORY, USER, Keys
+from clickprior.core.records import KEPT_PER_KEY
 from clickprior_training.logs.rows import Rows
 from clickprior_training.logs.sorted_log import SortedLog
 
@@ -51,9 +52,7 @@ class Post:
         due = join([*self._held, take(Due(rows.time, rows.owed, shown), counted), clicks])
         due = take(due, np.argsort(due.at, kind="stable"))
         # With no delay, a row still must not see its own moment, where its own label is.
-        seen = np.searchsorted(
-            due.at + self._delay_seconds, rows.time, "right" if self._delay_seconds else "left"
-        )
+        seen = np.searchsorted(due.at + self._delay_seconds, rows.time, "right" if self._delay_seconds else "left")
         self._held = [take(due, slice(seen[-1], None))]
         return take(due, slice(seen[-1])), shown, seen
 
@@ -69,10 +68,16 @@ class Replay:
     """A cursor over a log. Going back starts again from the first row."""
 
     def __init__(
-        self, log: SortedLog, keys: Keys, delay_seconds: float, place: tuple[int, int] = (0, 1)
+        self,
+        log: SortedLog,
+        keys: Keys,
+        delay_seconds: float,
+        place: tuple[int, int] = (0, 1),
+        history: bool = True,
     ) -> None:
         """At `place` (rank, ranks), windows have only the rows of that rank's users."""
         self.log, self.keys, self.delay_seconds, self._place = log, keys, delay_seconds, place
+        self._history_ads = KEPT_PER_KEY * history
         self._restart()
 
     def _restart(self) -> None:
@@ -93,13 +98,11 @@ class Replay:
     def play(self, rows: Rows, *, read: bool = True) -> Window:
         """Play the next rows. Their own events wait until they would have arrived."""
         (rank, ranks), users = self._place, rows.viewer.tokens[:, 0]
-        foreign = (
-            np.where(users == 0, rows.number.astype(np.uint64), users) % ranks != rank if ranks > 1 else None
-        )
+        foreign = np.where(users == 0, rows.number.astype(np.uint64), users) % ranks != rank if ranks > 1 else None
         due, shown, seen = self._post.deliver(rows, foreign)
         self.position += len(rows.time)
         if foreign is not None or not read:
             own = slice(0) if foreign is None or not read else ~foreign
             rows, shown, seen = take(rows, own), take(shown, own), seen[own]
         history_parts = self.keys.viewer_parts(rows.viewer.tokens)[:, HISTORY].copy()
-        return Window(rows, self.counts.replay(due.events, shown, seen, history_parts))
+        return Window(rows, self.counts.replay(due.events, shown, seen, history_parts, self._history_ads))

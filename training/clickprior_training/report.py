@@ -45,9 +45,7 @@ def _density(prior: Prior, widest: float) -> Chart:
 
 def render(manifest: Manifest, metrics: Metrics) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(
-        resources.files(__package__).joinpath("report.html").read_text("utf-8")
-    )
+    template = environment.from_string(resources.files(__package__).joinpath("report.html").read_text("utf-8"))
     scored = [(predicted, observed) for predicted, observed, _ in metrics.reliability]
     top, priors = float(np.max(scored, initial=0)), manifest.features.priors
     widest = max((special.betaincinv(prior.alpha, prior.beta, 0.995) for prior in priors), default=1)

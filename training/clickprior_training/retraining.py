@@ -53,9 +53,7 @@ def retrain(
         events, closed_until = LoggedEvents(settings.event_log_url), time.time() - window_seconds
 
         def read(config: Config) -> SortedLog:
-            logged = SortedLog(
-                events.rows(config.fields, lambda e: e["timestamp"] <= closed_until, window_seconds)
-            )
+            logged = SortedLog(events.rows(config.fields, lambda e: e["timestamp"] <= closed_until, window_seconds))
             known = [np.empty(0, np.uint64), *map(identities, logged.chunks(0, logged.size, CHUNK_ROWS))]
             original = without(LogReader(config), np.concatenate(known))
             return SortedLog(chain(original, logged.chunks(0, logged.size, CHUNK_ROWS)), progress)
@@ -77,7 +75,7 @@ def retrain(
         fitting, curve = training.fit(dataset, config, progress, device, parent)
         metrics = training.finish(fitting, curve, dataset.test.start)
         live_log = log if config.fields == earlier.fields else read(prediction.for_model(config, live))
-        with training.sealed(fitting, metrics, models, parent and parent.version) as candidate:
+        with training.sealed(fitting, metrics, models, parent.version if parent else None) as candidate:
             new, old = _judge(candidate, log, dataset), _judge(live, live_log, dataset)
             summary = (
                 f"On {len(new.label):,} rows that neither has learnt from, log loss is "
@@ -89,9 +87,7 @@ def retrain(
                 return Outcome(summary, refusals)
             version = models.publish(candidate.folder)
     if models.pointer().live != live.version:
-        return Outcome(
-            summary, [f"another version went live meanwhile, so {version} was kept but not promoted."]
-        )
+        return Outcome(summary, [f"another version went live meanwhile, so {version} was kept but not promoted."])
     promotion.promote(settings, version)
     return Outcome(f"{summary} Promoted.", [], version)
 

@@ -83,9 +83,7 @@ class Simulator:
 
     def _categories(self, sizes: dict[str, int], count: int) -> tuple[dict[str, Array], Array]:
         values = {name: self._random.integers(size, size=count) for name, size in sizes.items()}
-        return values, np.sum(
-            [self._random.normal(0, 0.15, sizes[name])[values[name]] for name in sizes], axis=0
-        )
+        return values, np.sum([self._random.normal(0, 0.15, sizes[name])[values[name]] for name in sizes], axis=0)
 
     def _make_users(self) -> None:
         random, count = self._random, self.world.users
@@ -118,9 +116,7 @@ class Simulator:
             + random.normal(0, 0.3, count)
         )
         self._ad_logit -= self._ad_logit.mean()
-        self._ad_taste = random.normal(0, 0.5, (TOPICS, TASTES))[self._topic] + random.normal(
-            0, 0.2, (count, TASTES)
-        )
+        self._ad_taste = random.normal(0, 0.5, (TOPICS, TASTES))[self._topic] + random.normal(0, 0.2, (count, TASTES))
         launch = random.uniform(-2 * world.ad_life_days, world.days, campaigns)[campaign]
         self._born = self.start_time + DAY * (launch + random.exponential(world.ad_life_days / 2, count))
         self._dies = self._born + DAY * world.ad_life_days * random.uniform(0.3, 1.7, count)
@@ -164,9 +160,7 @@ class Simulator:
             _draw(random, np.cumsum(1 / np.arange(2, 52)), size)[session],
         )
         gaps = np.cumsum(random.exponential(90, size))
-        time = start + (random.uniform(0, stop - start, size)[session] + gaps - gaps[firsts][session]) % (
-            stop - start
-        )
+        time = start + (random.uniform(0, stop - start, size)[session] + gaps - gaps[firsts][session]) % (stop - start)
         alive = (self._born <= start) & (self._dies > start)
         ad = _draw(random, np.cumsum(self._budget * (alive + 1e-9)), size)
         ad = np.where(random.random(size) < 0.2, ad[firsts][session], ad)  # some ads follow the user around
@@ -174,9 +168,7 @@ class Simulator:
         mood = random.normal(0, 0.3, size)[session][order]
         user, site, time, ad = user[order], site[order], time[order].round(3), ad[order]
 
-        repeats = pl.DataFrame({"user": user, "ad": ad}).select(
-            pl.col("ad").cum_count().over("user", "ad") - 1
-        )
+        repeats = pl.DataFrame({"user": user, "ad": ad}).select(pl.col("ad").cum_count().over("user", "ad") - 1)
         fatigue = repeats.to_series().to_numpy() + (last_ads[user] == ad[:, None]).sum(axis=1)
         last_ads[user, random.integers(4, size=size)] = ad
         slot, topic, hour = random.integers(4, size=size), self._topic[ad], (time // 3600 % 24).astype(int)

@@ -75,9 +75,7 @@ def fit_priors(counts: Counts, keys: list[Key], least_strength: float) -> list[P
         found.append([(shown[own], clicks[own]) for own in kinds == counts.keys.table["kind"][:, None] >> 1])
     priors = []
     for key in keys:
-        shown, clicks = map(
-            np.concatenate, zip(*(part[counts.keys.names.index(key)] for part in found), strict=True)
-        )
+        shown, clicks = map(np.concatenate, zip(*(part[counts.keys.names.index(key)] for part in found), strict=True))
         every = 1 + len(shown) // 500_000
         prior = fit_prior(key, shown[::every], clicks[::every], least_strength)
         priors.append(prior.model_copy(update={"most_impressions": float(shown.max(initial=1.0))}))

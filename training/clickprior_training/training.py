@@ -1,5 +1,6 @@
 """From a config to a published version."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,9 +44,7 @@ def train(
     ranks.start()
     progress = progress if ranks.place()[0] == 0 else quiet
     dataset = Dataset(config, log := SortedLog(LogReader(config), progress))
-    run = token(
-        repr((config.model_dump(), log.size, log.clicks, log.first_time, log.last_time, ranks.place()[1]))
-    )
+    run = token(repr((config.model_dump(), log.size, log.clicks, log.first_time, log.last_time, ranks.place()[1])))
     saved = Saved(checkpoints and checkpoints / f"{run:x}.npz")
     fitting, curve = fit(dataset, config, progress, device, saved=saved)
     metrics, rank = finish(fitting, curve, log.size), ranks.place()[0]
@@ -67,9 +66,7 @@ def set_up(device: str) -> None:
         )
     if device == "cuda":
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-    torch.set_num_threads(
-        min(torch.get_num_threads(), pl.thread_pool_size())
-    )  # Polars knows the container's limit
+    torch.set_num_threads(min(torch.get_num_threads(), pl.thread_pool_size()))  # Polars knows the container's limit
 
 
 def fit(
@@ -104,9 +101,7 @@ def finish(fitting: Fitting, curve: list[Checkpoint], stop: int) -> Metrics:
 
 
 @contextmanager
-def sealed(
-    fitting: Fitting, metrics: Metrics, models: ModelStore, parent: str | None = None
-) -> Iterator[Model]:
+def sealed(fitting: Fitting, metrics: Metrics, models: ModelStore, parent: str | None = None) -> Iterator[Model]:
     """The version in a draft folder, loaded and equal to torch."""
     learner, dataset = fitting.learner, fitting.dataset
     last = dataset.log.size if "test" in metrics.learnt_newest else dataset.validation.stop
@@ -118,9 +113,14 @@ def sealed(
     )
     with models.draft() as folder:
         export.export(learner, folder, dataset.validation_window)
+        manifest.write(folder)
+        export.verify(learner, Model("exact", manifest, folder), dataset.validation_window)
+        if learner.config.model.int8:
+            from clickprior_training.quantising import quantise
+
+            metrics.int8 = quantise(manifest, folder, dataset.validation_window)
+            logging.getLogger("clickprior").info("%s", metrics.int8)
         (folder / METRICS).write_text(metrics.model_dump_json(indent=1))
         (folder / REPORT).write_text(report.render(manifest, metrics), "utf-8")
         manifest.write(folder)
-        model = Model("candidate", manifest, folder)
-        export.verify(learner, model, dataset.validation_window)
-        yield model
+        yield Model("candidate", manifest, folder)

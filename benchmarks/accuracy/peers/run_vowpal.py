@@ -46,9 +46,7 @@ def features(log: Log) -> pl.Series:
             parts += [pl.lit(f"|{side[0].upper()}"), token("id", pl.col(fields["id"]))]
         parts.append(pl.lit(f"|{side[0]}"))
         parts += [token(name, pl.col(name)) for name in fields["categories"]]
-        parts += [
-            pl.col(name).list.eval(token(name, pl.element())).list.join(" ") for name in fields["lists"]
-        ]
+        parts += [pl.col(name).list.eval(token(name, pl.element())).list.join(" ") for name in fields["lists"]]
         for name in fields["numbers"]:
             parts.append(token(name, pl.lit(pl.Series(log.buckets(name)))))
             parts.append(pl.format(f"{name}:{{}}", pl.lit(pl.Series(log.ranks(name)))))

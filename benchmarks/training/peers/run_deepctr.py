@@ -14,9 +14,7 @@ with mock.patch("threading.Thread.start"):
 
 def main() -> None:
     job = harness.read_job(allow_sparse=True)
-    columns = [
-        SparseFeat(name, size, harness.WIDTH) for name, size in zip(job.fields, job.sizes, strict=True)
-    ]
+    columns = [SparseFeat(name, size, harness.WIDTH) for name, size in zip(job.fields, job.sizes, strict=True)]
     model = DeepFM(columns, columns, dnn_hidden_units=harness.HIDDEN, l2_reg_linear=0, l2_reg_embedding=0)
     model.compile(harness.optimiser(model, job), "binary_crossentropy")
 

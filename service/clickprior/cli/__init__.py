@@ -40,6 +40,4 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if error.name not in ("torch", "onnx", "sklearn", "jinja2"):
             raise
-        sys.exit(
-            'Error: this command needs the `train` extra. In the project\'s folder, run: pip install ".[train]"'
-        )
+        sys.exit('Error: this command needs the `train` extra. In the project\'s folder, run: pip install ".[train]"')

@@ -16,9 +16,7 @@ REFUSED = 3
 
 
 def init(
-    log: Annotated[
-        str, typer.Argument(help="A CSV, TSV, JSON Lines or Parquet file, compressed or not, or a glob.")
-    ],
+    log: Annotated[str, typer.Argument(help="A CSV, TSV, JSON Lines or Parquet file, compressed or not, or a glob.")],
     out: Annotated[Path, typer.Option(help="The config to write.")] = Path("clickprior.toml"),
     label: Annotated[str | None, typer.Option(help="The column that says whether it was clicked.")] = None,
     time: Annotated[str | None, typer.Option(help="The column of the impression's time.")] = None,
@@ -37,9 +35,7 @@ def init(
 
     if out.exists() and out.stat().st_size and not force:
         raise InputError(f"{out} exists. Choose another --out, or pass --force to replace it.")
-    text = draft_config(
-        log, out.resolve().parent, Hints(label, time, user, ad, user_table, ad_table, time_format)
-    )
+    text = draft_config(log, out.resolve().parent, Hints(label, time, user, ad, user_table, ad_table, time_format))
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(text, "utf-8")
     console.say(f"{text}\nWrote {out}. Read it, then run: clickprior train {out}")
@@ -71,9 +67,7 @@ def train(
 
 def predict(
     config: ConfigPath,
-    out: Annotated[
-        Path, typer.Option(help="The Parquet file to write: a column `score`, in the log's row order.")
-    ],
+    out: Annotated[Path, typer.Option(help="The Parquet file to write: a column `score`, in the log's row order.")],
     version: Annotated[str | None, typer.Option(help="Use this version, not the live one.")] = None,
     model_store: Models = Settings.model_store,
     data_dir: DataDir = Settings.data_dir,
@@ -100,13 +94,9 @@ def compare(
             "counts=none,masses+smoothed. May be repeated. Without it: the nine backbones."
         ),
     ] = None,
-    cross: Annotated[
-        bool, typer.Option("--cross", help="Try every combination, not one change at a time.")
-    ] = False,
+    cross: Annotated[bool, typer.Option("--cross", help="Try every combination, not one change at a time.")] = False,
     seeds: Annotated[int, typer.Option(help="Train each variant this many times, and average.", min=1)] = 1,
-    out: Annotated[
-        Path | None, typer.Option(help="Also write every figure, slices included, as JSON.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Also write every figure, slices included, as JSON.")] = None,
     model_store: Models = Settings.model_store,
     data_dir: DataDir = Settings.data_dir,
     redis_url: RedisUrl = None,
@@ -120,9 +110,7 @@ def compare(
     from clickprior_training.inference import read_config
 
     given = read_config(config)
-    results = comparison.compare(
-        given, comparison.variants(given, vary or [], cross), seeds, console.progress, device
-    )
+    results = comparison.compare(given, comparison.variants(given, vary or [], cross), seeds, console.progress, device)
 
     def interval(bounds: tuple[float, float] | None) -> str:
         return f"{bounds[0]:+.4f} to {bounds[1]:+.4f}" if bounds else ""
@@ -157,9 +145,7 @@ def backfill(
     config: ConfigPath,
     overlap: Annotated[
         str | None,
-        typer.Option(
-            help="For rows from the same period as a different log that was backfilled: skip or add them."
-        ),
+        typer.Option(help="For rows from the same period as a different log that was backfilled: skip or add them."),
     ] = None,
     repair: Annotated[
         bool,
@@ -187,15 +173,9 @@ def backfill(
 
 
 def retrain(
-    config: Annotated[
-        Path | None, typer.Argument(help="Without it: the config that the live version had.")
-    ] = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Start afresh, not from the live version's weights.")
-    ] = False,
-    window: Annotated[
-        str, typer.Option(help="How long after its impression a click still makes it a click.")
-    ] = "1h",
+    config: Annotated[Path | None, typer.Argument(help="Without it: the config that the live version had.")] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start afresh, not from the live version's weights.")] = False,
+    window: Annotated[str, typer.Option(help="How long after its impression a click still makes it a click.")] = "1h",
     every: Annotated[str | None, typer.Option(help="Repeat at this interval, such as 30m, 1h or 1d.")] = None,
     model_store: Models = Settings.model_store,
     data_dir: DataDir = Settings.data_dir,

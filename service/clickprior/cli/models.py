@@ -29,9 +29,7 @@ def list_versions(
     models = ModelStore(model_store)
     versions, pointer = models.versions(), models.pointer()
     if not versions:
-        return console.say(
-            f"{model_store} has no versions. Run `clickprior train CONFIG`, or check --model-store."
-        )
+        return console.say(f"{model_store} has no versions. Run `clickprior train CONFIG`, or check --model-store.")
 
     async def reports(store: Any) -> dict[str, Any]:
         return {version: await tallies.report(store, version) for version in versions}
@@ -44,9 +42,7 @@ def list_versions(
     rows = []
     for version in versions:
         state = pointer.roles().get(version, "")
-        state += {"canary": f" {pointer.canary_share:.0%}", "shadow": f" {pointer.shadow_share:.0%}"}.get(
-            state, ""
-        )
+        state += {"canary": f" {pointer.canary_share:.0%}", "shadow": f" {pointer.shadow_share:.0%}"}.get(state, "")
         outcomes, shadowing = live.get(version, (None, None))
         try:
             backbone, held = (
@@ -127,11 +123,7 @@ def _try_out(settings: Settings, role: str, version: str | None, share: float, o
     if off == (version is not None):
         raise InputError(f"Name a version to start a {role}, or pass --off to end it.")
     promotion.try_out(settings, role, version if share else None, share)
-    print(
-        f"{version} is the {role}, with a share of {share:g}."
-        if version and share
-        else f"There is no {role}."
-    )
+    print(f"{version} is the {role}, with a share of {share:g}." if version and share else f"There is no {role}.")
 
 
 @app.command()

@@ -84,9 +84,7 @@ def demo(
     redis_url: RedisUrl = None,
     api_key: ApiKey = None,
     no_api_key: NoApiKey = False,
-    traffic: Annotated[
-        bool, typer.Option(help="Send simulated traffic, so that the status page is alive.")
-    ] = True,
+    traffic: Annotated[bool, typer.Option(help="Send simulated traffic, so that the status page is alive.")] = True,
 ) -> None:
     """Simulate an ad log, train, backfill and serve. Its files go in ./demo, apart from your own."""
     from clickprior.cli import console

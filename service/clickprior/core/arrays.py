@@ -14,15 +14,17 @@ Bundle = TypeVar("Bundle", bound=tuple[Any, ...])
 
 def take(bundle: Bundle, rows: slice | Array) -> Bundle:
     """The given rows of every array in a named tuple, at any depth."""
-    return type(bundle)(*(take(part, rows) if isinstance(part, tuple) else part[rows] for part in bundle))
+    return type(bundle)(*(take(part, rows) if isinstance(part, tuple) else _rows(part, rows) for part in bundle))
+
+
+def _rows(array: Array, rows: slice | Array) -> Array:
+    return array[rows] if isinstance(rows, slice) or rows.dtype == bool else array.take(rows, axis=0)
 
 
 def join(bundles: Sequence[Bundle]) -> Bundle:
     """Named tuples end to end. Lists of different lengths are padded with zeros."""
     columns = zip(*bundles, strict=True)
-    return type(bundles[0])(
-        *(join(parts) if isinstance(parts[0], tuple) else _stack(parts) for parts in columns)
-    )
+    return type(bundles[0])(*(join(parts) if isinstance(parts[0], tuple) else _stack(parts) for parts in columns))
 
 
 def _stack(parts: Sequence[Array]) -> Array:

@@ -13,10 +13,9 @@ from clickprior.core.counting import AGE, CLICKED, SEEN
 from clickprior.core.counting import EXPECTED as EXPECTED_OF_AD
 from clickprior.core.jit import kernel, step
 from clickprior.core.keys import Key
-from clickprior.core.posterior import quantile_logit, write_masses
+from clickprior.core.posterior import INTERVALS, quantile_logit, write_masses
 
 CountEncoding = Literal["masses", "quantiles", "smoothed", "raw", "surprise", "recency"]
-INTERVALS = 8
 _QUANTILES = np.array([-1.2816, -0.5244, 0.0, 0.5244, 1.2816])  # 10%, 30%, 50%, 70%, 90%
 _WIDTHS: dict[CountEncoding, int] = {
     "masses": INTERVALS,
@@ -28,9 +27,7 @@ _WIDTHS: dict[CountEncoding, int] = {
 }
 _MASSES, _QUANTILE, _SMOOTHED, _RAW, _SURPRISE, _RECENCY = range(6)
 # An ad in the history becomes a recollection. Recency is by rank: 1 for the newest ad, a half for the fifth.
-PRESENT, SURPRISE, RECENCY, RECENT_SURPRISE, RECENT_RATE, LOG_AGE, LATEST, LATEST_SURPRISE, RECOLLECTION = (
-    range(9)
-)
+PRESENT, SURPRISE, RECENCY, RECENT_SURPRISE, RECENT_RATE, LOG_AGE, LATEST, LATEST_SURPRISE, RECOLLECTION = range(9)
 
 
 class Prior(BaseModel):
@@ -43,9 +40,7 @@ class Prior(BaseModel):
     most_impressions: float  # more than training ever saw reads as this many
 
 
-_PRIOR = np.dtype(
-    [("key", "i8"), ("alpha", "f8"), ("beta", "f8"), ("most", "f8"), ("edges", "f8", INTERVALS - 1)]
-)
+_PRIOR = np.dtype([("key", "i8"), ("alpha", "f8"), ("beta", "f8"), ("most", "f8"), ("edges", "f8", INTERVALS)])
 
 
 class CountEncoder:
@@ -74,7 +69,7 @@ class CountEncoder:
                     p.alpha,
                     p.beta,
                     p.most_impressions,
-                    np.cbrt(np.divide(p.edges, np.subtract(1, p.edges))),
+                    [*np.cbrt([edge / (1 - edge) for edge in p.edges]), 1],
                 )
                 for key, p in priors
             ],

@@ -33,11 +33,11 @@ class Readings(NamedTuple):
     memories: Floats  # [rows, KEPT_PER_KEY, MEMORY]
 
     @classmethod
-    def blank(cls, rows: int, keys: int, viewers: int) -> "Readings":
+    def blank(cls, rows: int, keys: int, viewers: int, ads: int = KEPT_PER_KEY) -> "Readings":
         return cls(
             np.zeros((rows, keys, READING), np.float32),
-            np.zeros((viewers, KEPT_PER_KEY), np.uint64),
-            np.zeros((viewers, KEPT_PER_KEY, MEMORY), np.float32),
+            np.zeros((viewers, ads), np.uint64),
+            np.zeros((viewers, ads, MEMORY), np.float32),
         )
 
 
@@ -52,14 +52,14 @@ class Counts:
     def count(self, events: Events, *, itemise: bool = True) -> Array:
         """Count the events. If `itemise`, return each as the cell that it added under each key."""
         added = np.zeros((len(events.time) if itemise else 1, len(self.keys.names)), CELL)
-        self._run(
-            events, added, np.empty(0, np.int64), events, Readings.blank(0, 0, 0), np.empty(0, np.uint64)
-        )
+        self._run(events, added, np.empty(0, np.int64), events, Readings.blank(0, 0, 0), np.empty(0, np.uint64))
         return added
 
-    def replay(self, events: Events, rows: Events, seen: Array, history_parts: Tokens) -> Readings:
+    def replay(
+        self, events: Events, rows: Events, seen: Array, history_parts: Tokens, ads: int = KEPT_PER_KEY
+    ) -> Readings:
         """Count the events, reading for each row at the moment when it has seen `seen[row]` of them."""
-        readings = Readings.blank(len(seen), len(self.keys.names), len(seen))
+        readings = Readings.blank(len(seen), len(self.keys.names), len(seen), ads)
         self._run(events, np.zeros((1, len(self.keys.names)), CELL), seen, rows, readings, history_parts)
         return readings
 
@@ -98,9 +98,7 @@ def _replay(
             row += 1
         if event < len(time):
             new = added[min(event, len(added) - 1)]
-            _describe(
-                slots, pool, total[0], keys, time[event], impressions[event], clicks[event], names[event], new
-            )
+            _describe(slots, pool, total[0], keys, time[event], impressions[event], clicks[event], names[event], new)
             for key in range(len(keys)):
                 if new[key].name != 0:
                     slot = claim(slots, usage, user[event] if keys[key].personal else new[key].name)
@@ -119,19 +117,13 @@ def _describe(
     user_rate = _rate(slots, pool, names[USER], time, overall)
     for key in range(len(keys)):
         new[key].name, new[key].kind = names[key], _kind(keys[key])
-        cells.fill(
-            new[key], time, impressions, clicks, impressions * (ad_rate if keys[key].personal else user_rate)
-        )
+        cells.fill(new[key], time, impressions, clicks, impressions * (ad_rate if keys[key].personal else user_rate))
 
 
 @step
 def _rate(slots: Array, pool: Array, name: Any, time: float, overall: float) -> float:
     index = position(find(slots, name), pool, name)
-    return (
-        overall
-        if index < 0
-        else cells.settled_rate(pool[index], time, overall, 2 / (overall * (1 - overall)))
-    )
+    return overall if index < 0 else cells.settled_rate(pool[index], time, overall, 2 / (overall * (1 - overall)))
 
 
 @step
@@ -145,7 +137,7 @@ def recall(
 ) -> None:
     """List the ads in a user's record. An ad's token is what is left of a cell's name without the rest."""
     kind, count = _kind(keys[HISTORY]), 0
-    for index in range(slot.start, slot.start + slot.size):
+    for index in range(slot.start, slot.start + slot.size if len(history) else 0):
         cell = pool[index]
         if cell.kind == kind and cell.impressions[0] > 0 and not cells.expired(cell, now):
             history[count] = cell.name - viewer_part - keys[HISTORY].kind

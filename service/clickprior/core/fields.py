@@ -32,17 +32,21 @@ class Group(BaseModel):
     def names(self) -> frozenset[str]:
         return frozenset([*self.categories, *self.numbers, *self.lists])
 
+    @cached_property
+    def _names_and_id(self) -> frozenset[str]:
+        return self.names | {"id"}
+
     def unread(self, record: Record, source: str) -> list[str]:
         """The attributes in a record that are not this group's, as `source.name`."""
-        return [
-            f"{source}.{name}" for name in record.keys() - self.names if name != "id" or source == "context"
-        ]
+        if (self.names if source == "context" else self._names_and_id).issuperset(record):
+            return []
+        return [f"{source}.{name}" for name in record.keys() - self.names if name != "id" or source == "context"]
 
     def problems(self, record: Record) -> dict[str, str]:
         """Why each value that this group cannot read is wrong. Most values need no look."""
         found = {}
         for name, value in record.items():
-            if type(value) is int and -1e300 < value < 1e300:
+            if type(value) is int:
                 continue
             try:
                 if name in self.numbers:
@@ -77,7 +81,7 @@ class Column:
 
     def token(self, value: Any) -> int:
         """A missing id is 0. A missing category is a value like any other."""
-        text = as_text(value)
+        text = str(value) if type(value) is int else as_text(value)
         return token(text, self.salt) if text or self.name != "id" else 0
 
     def items(self, value: Any) -> dict[int, float]:

@@ -17,12 +17,16 @@ _caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"
 numba.config.CACHE_DIR = str(_caches / "clickprior" / xxh3_64_hexdigest(_sources))
 
 
+# Multiplications may be fused with additions, but NaN and infinity keep their meaning.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz"}, "_nrt": False}
+
+
 def kernel(function: Function) -> Function:
     """Compile a loop that Python calls."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
 def step(function: Function) -> Function:
     """Compile a piece that only kernels call. No kernel allocates, so none pays for reference counts."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(**_OPTIONS, **options)(function))

@@ -37,9 +37,7 @@ def sides_for(keys: Iterable[Key]) -> tuple[Side, Side]:
     """The viewer's and the ad's side with only the columns that these keys read."""
     names = dict.fromkeys(name for key in [*ALWAYS, *keys] for name in key)
     columns = [Column(cast(Source, source), name) for source, name in (name.split(".", 1) for name in names)]
-    return Side(tuple(c for c in columns if c.source != "ad")), Side(
-        tuple(c for c in columns if c.source == "ad")
-    )
+    return Side(tuple(c for c in columns if c.source != "ad")), Side(tuple(c for c in columns if c.source == "ad"))
 
 
 class Keys:
@@ -48,8 +46,7 @@ class Keys:
     def __init__(self, keys: Sequence[Key], viewer: Side, ad: Side) -> None:
         self.names = list(keys)
         self._viewer, self._ad = (
-            np.array([[str(column) in key for column in side.tokens] for key in keys])
-            for side in (viewer, ad)
+            np.array([[str(column) in key for column in side.tokens] for key in keys]) for side in (viewer, ad)
         )
         self._kinds = np.array([token("\0".join(key)) for key in keys], np.uint64)
         self.table = np.zeros(len(keys), KEY)

@@ -5,23 +5,29 @@ Both use Paulson's approximation: for X ~ Beta(a, b), the cube root of `bX / (a(
 
 import math
 
+import numpy as np
+
 from clickprior.core.arrays import Array
 from clickprior.core.jit import step
+
+INTERVALS = 8
 
 
 @step
 def write_masses(a: float, b: float, edges: Array, masses: Array) -> None:
-    """The mass below, between and above the edges, each given as the cube root of its odds."""
+    """The mass below, between and above the edges, each given as the cube root of its odds. The last edge is padding."""
     # The approximation is poor for a shape below 1, so that shape is raised by one and the exact
     # difference added: I(x; a, b) = I(x; a + 1, b) + x^a (1 - x)^b / (a B(a, b)), and likewise for b.
     big_a, big_b = a + 1 if a < 1 else a, b + 1 if b < 1 else b
     spread_a, spread_b = 1 / (9 * big_a), 1 / (9 * big_b)
     scale = math.exp(math.log(big_b / big_a) / 3)
-    below = 0.0
-    for index in range(len(edges)):
+    for index in range(INTERVALS):  # of a fixed length and without branches, so that it is vectorised
         root = edges[index] * scale
         z = ((1 - spread_b) * root - (1 - spread_a)) / math.sqrt(root * root * spread_b + spread_a)
-        share = _normal_share(z)
+        masses[index] = _normal_share(z)
+    below = 0.0
+    for index in range(INTERVALS - 1):
+        share: float = np.float64(masses[index])
         if a < 1:
             share += _boundary(a, b, edges[index] ** 3) / a
         if b < 1:
@@ -29,7 +35,7 @@ def write_masses(a: float, b: float, edges: Array, masses: Array) -> None:
         share = min(max(share, below), 1.0)
         masses[index] = share - below
         below = share
-    masses[len(edges)] = 1 - below
+    masses[INTERVALS - 1] = 1 - below
 
 
 @step
@@ -37,7 +43,7 @@ def _normal_share(z: float) -> float:
     """The normal distribution function to 3e-4, without an exponential (Abramowitz and Stegun 26.2.18)."""
     x = abs(z)
     base = 1 + x * (0.196854 + x * (0.115194 + x * (0.000344 + x * 0.019527)))
-    tail = 0.5 / (base * base) ** 2
+    tail = 0.5 / (base * base * base * base)
     return 1 - tail if z > 0 else tail
 
 

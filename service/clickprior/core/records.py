@@ -21,10 +21,12 @@ _RECORDS, _CELLS, _FREE = 0, 1, 2  # in `usage`; from _FREE on, the first free b
 
 
 class Records:
+    slots: Array
+    usage: Array
+
     def __init__(self) -> None:
-        self.slots = np.zeros(64, SLOT)
         self.pool = np.empty(64, CELL)
-        self.usage = np.array([0, 0, *[-1] * 32])
+        self.clear()
 
     def __len__(self) -> int:
         return int(self.usage[_RECORDS])
@@ -40,6 +42,11 @@ class Records:
             pool = np.empty(2 * worst, CELL)
             pool[:used].view(np.uint8)[:] = self.pool[:used].view(np.uint8)
             self.pool = pool
+
+    def clear(self) -> None:
+        """Keep the memory, whose pages would be slow to get again."""
+        self.slots = np.zeros(64, SLOT)
+        self.usage = np.array([0, 0, *[-1] * 32])
 
     def load(self, names: Tokens, stored: Sequence[bytes | None], read_at: float = 0.0) -> None:
         """Replace records by what the store holds: cells end to end, which may not be merged yet."""
@@ -162,14 +169,14 @@ def _rehash(old: Array, new: Array) -> None:
 
 
 @kernel
-def _load(
-    slots: Array, pool: Array, usage: Array, names: Tokens, sizes: Array, cells: Array, read_at: float
-) -> None:
+def _load(slots: Array, pool: Array, usage: Array, names: Tokens, sizes: Array, cells: Array, read_at: float) -> None:
     start = 0
     for record in range(len(names)):
         slot = claim(slots, usage, names[record])
         if read_at >= slot.read_at:
             slot.size, slot.read_at = 0, read_at
+            while slot.room < min(sizes[record], 2 * KEPT_PER_KEY):
+                _move(slot, pool, usage)
             for index in range(start, start + sizes[record]):
                 add(slot, pool, usage, cells[index])
         start += sizes[record]

@@ -10,14 +10,25 @@ class Vocabulary:
     """An open-addressed table of (token, row), so that it is used straight from a memory-mapped file."""
 
     def __init__(self, table: Tokens) -> None:
-        self.table = table.view()
-        self.table.flags.writeable = False
+        self.table, self._added = table, 0
+
+    @classmethod
+    def empty(cls) -> "Vocabulary":
+        return cls(np.zeros((1, 2), np.uint64))
 
     @classmethod
     def of(cls, tokens: Tokens, rows: Array) -> "Vocabulary":
-        table = np.zeros((1 << (2 * len(tokens)).bit_length(), 2), np.uint64)
-        _insert(table, tokens, rows.astype(np.uint64))
-        return cls(table)
+        (vocabulary := cls.empty()).add(tokens, rows)
+        return vocabulary
+
+    def add(self, tokens: Tokens, rows: Array) -> None:
+        """Only for one that started empty."""
+        self._added += len(tokens)
+        if 2 * self._added >= len(self.table):
+            held, held_rows = self.entries()
+            self.table = np.zeros((1 << (2 * self._added).bit_length(), 2), np.uint64)
+            _insert(self.table, held.copy(), held_rows.astype(np.uint64))
+        _insert(self.table, tokens, rows.astype(np.uint64))
 
     def entries(self) -> tuple[Tokens, Array]:
         held = self.table[self.table[:, 0] != 0]

@@ -12,9 +12,7 @@ from clickprior.settings import Settings
 
 class Access:
     def __init__(self, settings: Settings) -> None:
-        self._api_key, self._scoring_key = (
-            key and key.encode() for key in (settings.api_key, settings.scoring_key)
-        )
+        self._api_key, self._scoring_key = (key and key.encode() for key in (settings.api_key, settings.scoring_key))
 
     def check(self, headers: Mapping[bytes, bytes], writes: bool) -> None:
         if self._api_key or self._scoring_key:
@@ -25,13 +23,10 @@ class Access:
     def _check_key(self, authorization: bytes, writes: bool) -> None:
         scheme, _, given = authorization.partition(b" ")
         full, scoring = (
-            bool(key) and hmac.compare_digest(given.strip(), key or b"")
-            for key in (self._api_key, self._scoring_key)
+            bool(key) and hmac.compare_digest(given.strip(), key or b"") for key in (self._api_key, self._scoring_key)
         )
         if scheme.lower() != b"bearer" or not (full or scoring):
-            raise HTTPException(
-                401, "Send a key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"}
-            )
+            raise HTTPException(401, "Send a key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
         if writes and not full:
             raise HTTPException(403, "A scoring key cannot write. Use the API key.")
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from fastapi import Body, FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clickprior import schemas
 from clickprior.http.metrics import Metrics
@@ -44,13 +45,17 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     422: {"model": schemas.Invalid, "description": "A field is wrong, and nothing was done"},
     503: {"model": schemas.Refusal, "description": "Send it again after `Retry-After` seconds"},
 }
-_PAGE_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:"
-)
+_PAGE_POLICY = "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:"
 
 
 class App(FastAPI):
     door: Door
+    direct: dict[tuple[str, str], ASGIApp]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The API's routes handle their own errors, so they are entered without the middleware and the router."""
+        scope["app"] = self
+        await self.direct.get((scope.get("method", ""), scope.get("path", "")), super().__call__)(scope, receive, send)
 
     def openapi(self) -> dict[str, Any]:
         schema = super().openapi()
@@ -118,7 +123,8 @@ def create_app(settings: Settings | None = None) -> App:
             responses=_REFUSALS,
             route_class_override=JsonRoute,
         )
-    app.router.routes.sort(key=lambda route: not isinstance(route, JsonRoute))  # routes are tried in order
+    own = [route for route in app.routes if isinstance(route, JsonRoute)]
+    app.direct = {(method, route.path): route.app for route in own for method in route.methods or ()}
 
     @app.get("/healthz")
     async def healthz() -> dict[str, str]:
@@ -132,23 +138,17 @@ def create_app(settings: Settings | None = None) -> App:
             raise HTTPException(503, "No model is live yet. GET /model says why.", {"Retry-After": "1"})
         return {"status": "ready", "model_version": live.version}
 
-    @app.get(
-        "/metrics", response_class=PlainTextResponse, responses={401: _REFUSALS[401], 403: _REFUSALS[403]}
-    )
+    @app.get("/metrics", response_class=PlainTextResponse, responses={401: _REFUSALS[401], 403: _REFUSALS[403]})
     async def prometheus(request: Request) -> Response:
         """Prometheus metrics, summed over this server's workers."""
         app.door.access.check(dict(request.scope["headers"]), writes=False)
-        return PlainTextResponse(
-            metrics.render(await service.describe()), media_type="text/plain; version=0.0.4"
-        )
+        return PlainTextResponse(metrics.render(await service.describe()), media_type="text/plain; version=0.0.4")
 
     page = resources.files("clickprior.http")
 
     @app.get("/", include_in_schema=False)
     async def status() -> Response:
-        return HTMLResponse(
-            (page / "status.html").read_bytes(), headers={"Content-Security-Policy": _PAGE_POLICY}
-        )
+        return HTMLResponse((page / "status.html").read_bytes(), headers={"Content-Security-Policy": _PAGE_POLICY})
 
     @app.get("/status.js", include_in_schema=False)
     async def status_script() -> Response:

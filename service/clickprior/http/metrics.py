@@ -79,9 +79,7 @@ class Metrics:
             for label, values in measured.items():
                 array = np.fromiter(values, float, len(values))
                 self._bins.labels(histogram, label, "sum").inc(array.sum())
-                for index, count in enumerate(
-                    np.bincount(np.searchsorted(_HISTOGRAMS[histogram][2], array)).tolist()
-                ):
+                for index, count in enumerate(np.bincount(np.searchsorted(_HISTOGRAMS[histogram][2], array)).tolist()):
                     if count:
                         self._bins.labels(histogram, label, index).inc(count)
             measured.clear()
@@ -89,9 +87,7 @@ class Metrics:
 
     def render(self, model: ModelResponse) -> bytes:
         self.report()
-        source: Any = (
-            MultiProcessCollector(None) if "PROMETHEUS_MULTIPROC_DIR" in os.environ else self._registry
-        )
+        source: Any = MultiProcessCollector(None) if "PROMETHEUS_MULTIPROC_DIR" in os.environ else self._registry
         return generate_latest(_Collected(list(source.collect()), model))
 
 
@@ -109,25 +105,21 @@ def _histograms(bins: Metric) -> Iterator[Metric]:
     found: dict[tuple[str, str], dict[str, float]] = {}
     for sample in bins.samples:
         if sample.name == "bins_total":
-            found.setdefault((sample.labels["histogram"], sample.labels["label"]), {})[
-                sample.labels["bin"]
-            ] = sample.value
+            found.setdefault((sample.labels["histogram"], sample.labels["label"]), {})[sample.labels["bin"]] = (
+                sample.value
+            )
     for name, (text, label_name, edges) in _HISTOGRAMS.items():
         family = HistogramMetricFamily(f"clickprior_{name}", text, labels=[label_name])
         for (histogram, label), counts in found.items():
             if histogram == name:
                 totals = np.cumsum([counts.get(str(index), 0) for index in range(len(edges) + 1)]).tolist()
-                family.add_metric(
-                    [label], list(zip([*map(str, edges), "+Inf"], totals, strict=True)), counts["sum"]
-                )
+                family.add_metric([label], list(zip([*map(str, edges), "+Inf"], totals, strict=True)), counts["sum"])
         yield family
 
 
 def _versions(model: ModelResponse) -> Iterator[Metric]:
     """Outcomes come from the store, so every replica reports the same figures, for the whole fleet."""
-    in_use = GaugeMetricFamily(
-        "clickprior_version_in_use", "The share of traffic.", labels=["version", "role"]
-    )
+    in_use = GaugeMetricFamily("clickprior_version_in_use", "The share of traffic.", labels=["version", "role"])
     outcomes = {
         field: GaugeMetricFamily(f"clickprior_live_{field}", text, labels=["version"])
         for field, text in {
@@ -145,6 +137,4 @@ def _versions(model: ModelResponse) -> Iterator[Metric]:
                 if (value := getattr(info.outcomes, field, None)) is not None:
                     family.add_metric([info.version], value)
     yield from (in_use, *outcomes.values())
-    yield GaugeMetricFamily(
-        "clickprior_refused_versions", "Named by the pointer, but not usable.", len(model.refused)
-    )
+    yield GaugeMetricFamily("clickprior_refused_versions", "Named by the pointer, but not usable.", len(model.refused))

@@ -6,7 +6,6 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import orjson
@@ -19,7 +18,7 @@ from clickprior.errors import ClickpriorError, FieldError
 from clickprior.http.access import Access
 from clickprior.live.meter import Meter
 from clickprior.logs import request_id
-from clickprior.schemas import BRANCHES, MAX_BODY_BYTES
+from clickprior.schemas import MAX_BODY_BYTES, problems
 from clickprior.settings import Settings
 
 logger = logging.getLogger("clickprior")
@@ -32,10 +31,7 @@ class Door:
 
     def __init__(self, settings: Settings, meter: Meter) -> None:
         self.access, self.meter, self.limit = Access(settings), meter, settings.max_in_flight
-        self.ids = (
-            b"%b-%x" % pair
-            for pair in zip(itertools.repeat(secrets.token_hex(6).encode()), itertools.count())
-        )
+        self.ids = (b"%b-%x" % pair for pair in zip(itertools.repeat(secrets.token_hex(6).encode()), itertools.count()))
 
 
 class JsonRoute(APIRoute):
@@ -107,17 +103,5 @@ def _refusal(error: Exception) -> tuple[int, Any, dict[str, str]]:
     if isinstance(error, FieldError):
         return 422, [{"loc": ["body", *error.where], "msg": error.problem, "type": "value"}], {}
     if isinstance(error, ValidationError):
-        return 422, _problems(error.errors(include_input=False, include_url=False, include_context=False)), {}
+        return 422, problems(error), {}
     return 503, str(error), {}
-
-
-def _problems(errors: Sequence[Any]) -> list[dict[str, Any]]:
-    """No value is echoed. Where pydantic tried a value in two forms, the form that got further speaks."""
-    problems: list[dict[str, Any]] = []
-    for error in sorted(errors[:50], key=lambda error: -len(error["loc"])):
-        path = ["body", *(part for part in error["loc"] if part not in BRANCHES)]
-        if not any(problem["loc"][: len(path)] == path for problem in problems):
-            wrong_type = error["type"] == "union_tag_invalid"
-            message = "`type` must be 'impression' or 'click'" if wrong_type else error["msg"]
-            problems.append({"loc": path, "msg": message, "type": error["type"]})
-    return problems

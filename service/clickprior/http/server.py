@@ -25,9 +25,7 @@ def check(settings: Settings, host: str, port: int, no_key: bool) -> None:
             )
         socket.create_server(address, family=family).close()
     except OSError as error:
-        raise InputError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port."
-        ) from None
+        raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port.") from None
     for url in (settings.model_store, settings.event_log_url):
         locate(url)
     with_store(settings, lambda store: store.read([]))

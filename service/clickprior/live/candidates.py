@@ -3,18 +3,22 @@
 Both tables only grow. A full one is replaced by an empty one, and requests under way keep the old.
 """
 
+import marshal
 from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-from pydantic_core import to_json
+from xxhash import xxh3_64_intdigest
 
 from clickprior.core.arrays import Array
 from clickprior.core.fields import Attributes, Record, Source
 from clickprior.core.values import as_text
+from clickprior.core.vocabulary import Vocabulary
 from clickprior.errors import FieldError
 from clickprior.live import listings
 from clickprior.models.model import Model
+from clickprior.schemas import checked_ad
 from clickprior.stores import names
 
 MAX_LISTINGS = 400_000
@@ -69,8 +73,8 @@ class Candidates:
 
     def __init__(self, model: Model, catalogue: Catalogue) -> None:
         self.model, self.catalogue = model, catalogue
-        self._slots: dict[Any, int] = {}  # by the bare id, or by the JSON of an ad with attributes
-        self._inline: list[Record] = []
+        self._slots = Vocabulary.empty()  # by the hash of the ad as it was sent
+        self._inline: list[Record] = [{}]  # slot 0 means "not here"
         self._ignored: dict[int, list[str]] = {}
         self.listing = np.zeros(0, np.int64)
         self.revision = np.zeros(0, np.int64)  # of the listing that was encoded, plus one
@@ -86,41 +90,39 @@ class Candidates:
 
     def slots(self, requests: Sequence[Sequence[Any]]) -> Array:
         """The slots of the ads of some requests, end to end."""
-        slots: list[Any] = []
-        for ads in requests:
+        ads = list(chain.from_iterable(requests))
+        try:
+            keys = np.fromiter(map(xxh3_64_intdigest, map(str.encode, ads)), np.uint64, len(ads))
+        except TypeError:  # not all are bare ids; marshal is the quickest way to tell plain data apart exactly
+            contents = map(marshal.dumps, ads, repeat(2))
+            keys = np.fromiter(map(xxh3_64_intdigest, contents, repeat(1)), np.uint64, len(ads))
+        slots = self._slots.rows(keys)
+        if not slots.all():
+            places, new = [index for own in requests for index in range(len(own))], dict[int, int]()
             try:
-                keys, found = ads, list(map(self._slots.get, ads))
-            except TypeError:
-                keys = [to_json(ad) if type(ad) is dict else ad for ad in ads]
-                found = list(map(self._slots.get, keys))
-            if None in found:
-                found = [
-                    self._add(key, ads[index], index) if slot is None else slot
-                    for index, (key, slot) in enumerate(zip(keys, found, strict=True))
-                ]
-            slots += found
-        return np.fromiter(slots, np.int64, len(slots))
+                for at in np.flatnonzero(slots == 0).tolist():
+                    if (key := int(keys[at])) not in new:
+                        new[key] = self._add(checked_ad(ads[at], places[at]), places[at])
+            finally:
+                self._slots.add(np.array(list(new), np.uint64), np.array(list(new.values())))
+            slots = self._slots.rows(keys)
+        return slots
 
-    def _add(self, key: Any, ad: Any, index: int) -> int:
-        if key in self._slots:
-            return self._slots[key]
+    def _add(self, ad: Any, index: int) -> int:
         slot, group = len(self._inline), self.model.features.spec.fields.ad
         if type(ad) is dict:
             for name, problem in group.problems(ad).items():
                 raise FieldError(problem, "ads", index, name)
             if unread := group.unread(ad, "ad"):
                 self._ignored[slot] = unread
-            self._bytes += 10 * len(key)
+            self._bytes += 4 * len(marshal.dumps(ad))
         else:
             ad = {"id": ad}
-        if slot == len(self.listing):
-            self.listing, self.revision, self.parts, self.rows, *self.summaries = (
-                _grown(array, slot + 1)
-                for array in (self.listing, self.revision, self.parts, self.rows, *self.summaries)
-            )
+        if slot >= len(self.listing):
+            tables: list[Array] = [self.listing, self.revision, self.parts, self.rows, *self.summaries]
+            self.listing, self.revision, self.parts, self.rows, *self.summaries = (_grown(t, slot + 1) for t in tables)
         self.listing[slot] = self.catalogue.position(as_text(ad["id"]))
         self._inline.append(ad)
-        self._slots[key] = slot
         self._bytes += self._slot_bytes
         return slot
 
@@ -138,9 +140,7 @@ class Candidates:
         try:
             return features.ad_side.read(rows)
         except FieldError:  # inline values were checked, so it is a listing that predates the model
-            return features.ad_side.read(
-                [{"ad": features.spec.fields.ad.readable(row["ad"])} for row in rows]
-            )
+            return features.ad_side.read([{"ad": features.spec.fields.ad.readable(row["ad"])} for row in rows])
 
     def encode(self, slots: Array) -> bool:
         """Encode the ads that are new or whose listing has changed, and say whether there were any."""

@@ -54,9 +54,7 @@ class Counter:
     def warm_up() -> None:
         """Load the compiled loops that counting needs."""
         counts, one = Counts(Keys(ALWAYS, *sides_for([]))), np.ones(1, np.uint64)
-        added = counts.count(
-            Events(np.ones(1), np.ones(1), np.zeros(1), one, np.ones((1, len(ALWAYS)), np.uint64))
-        )
+        added = counts.count(Events(np.ones(1), np.ones(1), np.zeros(1), one, np.ones((1, len(ALWAYS)), np.uint64)))
         counts.records.add(one, added[0, :1])
         counts.records.load(one, split(*counts.records.cells(one)))
 
@@ -85,20 +83,14 @@ class Counter:
                     after[name] += b"c"
                     fresh[index], click_times[name] = event | stamp, event["timestamp"]
             elif len(before[name]) < 8 and name not in shown:
-                ad = (
-                    event["ad"]
-                    if "store" in event
-                    else listings.merged(listed[event["ad"]["id"]], event["ad"])
-                )
+                ad = event["ad"] if "store" in event else listings.merged(listed[event["ad"]["id"]], event["ad"])
                 fresh[index] = shown[name] = {**event, "ad": ad, **stamp}
         for name, words in zip(shown, self._words(list(shown.values())), strict=True):
             after[name] = words + after[name]
         if fresh and self._log:
             await self._log(list(fresh.values()))
 
-        claims = [
-            Claim(name, before[name], mark, self._ttl) for name, mark in after.items() if mark != before[name]
-        ]
+        claims = [Claim(name, before[name], mark, self._ttl) for name, mark in after.items() if mark != before[name]]
         if self._store.sharded:
             lost = await self._store.commit(claims)
             done = not lost and not await self._add(after, None, click_times, [])
@@ -114,6 +106,7 @@ class Counter:
             self._ledger = Ledger.parse(stored) if stored else await amend(self._store, self.wanted)
             self._sides = sides_for(self._ledger.keys)
             self._keys, self._stored_ledger = Keys(self._ledger.keys, *self._sides), stored
+            self._counts = Counts(self._keys)
 
     def _words(self, impressions: list[Any]) -> list[bytes]:
         """Each impression's part of its mark."""
@@ -123,18 +116,12 @@ class Counter:
             viewer, ad = (side.read(impressions) for side in self._sides)
         except FieldError:  # in a column that is counted for some other version than the one that checked it
             sources: tuple[Source, ...] = ("user", "context", "ad")
-            readable = [
-                {s: Group(categories=list(row[s])).readable(row[s]) for s in sources} for row in impressions
-            ]
+            readable = [{s: Group(categories=list(row[s])).readable(row[s]) for s in sources} for row in impressions]
             viewer, ad = (side.read(readable) for side in self._sides)
         words = np.zeros((len(impressions), _CELLS + len(self._keys.names)), np.uint64)
-        words.view(np.float64)[:, :_TALLY] = [
-            (row["timestamp"], row.get("score") or 0) for row in impressions
-        ]
+        words.view(np.float64)[:, :_TALLY] = [(row["timestamp"], row.get("score") or 0) for row in impressions]
         words[:, _TALLY] = [
-            tallies.tally_of(row["model_version"])
-            if row.get("model_version") and row.get("score") is not None
-            else 0
+            tallies.tally_of(row["model_version"]) if row.get("model_version") and row.get("score") is not None else 0
             for row in impressions
         ]
         words[:, _CELLS:] = self._keys.cells(viewer.tokens, ad.tokens)
@@ -189,14 +176,13 @@ class Counter:
         owed = np.concatenate([reached < _SHOWN, (reached < _CLICKED) & (goal == _CLICKED)])
         arrivals = np.concatenate([times, np.maximum(times, [click_times.get(name, 0.0) for name in marks])])
         order = np.argsort(arrivals, kind="stable")
-        order = order[owed.any(axis=1)[order]]
+        order = order[owed[order].any(axis=1)]
         mark, clicks = order % len(marks), (order >= len(marks)).astype(np.float64)
-        counts = Counts(keys)
+        counts = self._counts
+        counts.records.clear()
         counts.records.load(needed, list(held.values()))
         counts.total = tallies.total_of([held[name] for name in totals])
-        added = counts.count(
-            Events(times[mark], 1 - clicks, clicks, cells[mark, USER], cells[mark] * owed[order])
-        )
+        added = counts.count(Events(times[mark], 1 - clicks, clicks, cells[mark, USER], cells[mark] * owed[order]))
 
         by_ad = added["name"][:, AD] != 0
         tally_names, tally_cells = tallies.for_events(
@@ -215,9 +201,7 @@ class Counter:
         )
         lost = await store.commit(claims, appends)
         if not lost and self._on_counted:
-            self._on_counted(
-                np.unique(records[(cells != 0) & ~keys.table["personal"]]), counts.records, read_at
-            )
+            self._on_counted(np.unique(records[(cells != 0) & ~keys.table["personal"]]), counts.records, read_at)
         return lost
 
 
@@ -225,17 +209,15 @@ def _stage(mark: bytes) -> int:
     return _NOTHING if len(mark) < 8 else _SHOWN + len(mark) % 2
 
 
-def appends_for(
-    records: Tokens, cells: Array, held: dict[int, bytes | None], merged: Records
-) -> list[Append]:
-    """One append for each record. One that would be a quarter longer than it need be is rewritten merged."""
+def appends_for(records: Tokens, cells: Array, held: dict[int, bytes | None], merged: Records) -> list[Append]:
+    """One append for each record. One that would be half as long again as it need be is rewritten merged."""
     order = np.argsort(records, kind="stable")
     touched, sizes = np.unique(records, return_counts=True)
     cells, ends = cells.take(order), np.cumsum(sizes)
     ttls = (cells["kind"][ends - 1] & 1) * int(IDLE_SECONDS)
     seen = [held[name] or b"" for name in touched.tolist()]
     stored_sizes = np.fromiter(map(len, seen), np.int64, len(seen)) // CELL.itemsize
-    rewrite = stored_sizes + sizes > 1.25 * merged.slots_of(touched)["size"]
+    rewrite = stored_sizes + sizes >= 1.5 * merged.slots_of(touched)["size"]
     merged_cells, merged_sizes = merged.cells(touched * rewrite)
     return [
         Append(name, new, old if whole else b"", whole, ttl)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import orjson
 from pydantic_core import from_json, to_json
 
 from clickprior import files
@@ -27,7 +28,10 @@ class EventLog:
 
     def write(self, records: Sequence[Any]) -> None:
         """Returns once the records are durable. One thread at a time may call it."""
-        content = b"\n".join([*map(to_json, records), b""])
+        try:
+            content = b"\n".join([*map(orjson.dumps, records), b""])
+        except TypeError:  # an integer of more than 64 bits
+            content = b"\n".join([*map(to_json, records), b""])
         try:
             if self._local:
                 self._append(content)
@@ -63,14 +67,10 @@ class EventLog:
 
     def files(self) -> dict[str, int]:
         """Each file with its size now. Reading these gives the same records however the log grows."""
-        found = {
-            path: info["size"] for path, info in sorted(self._system.find(self._folder, detail=True).items())
-        }
+        found = {path: info["size"] for path, info in sorted(self._system.find(self._folder, detail=True).items())}
         found = {path: size for path, size in found.items() if path.endswith(".jsonl")}
         if any(not path.startswith(f"{self._folder}/{FORMAT}/") for path in found):
-            raise InputError(
-                f"{self._folder}: has files in another format than {FORMAT}. Upgrade clickprior."
-            )
+            raise InputError(f"{self._folder}: has files in another format than {FORMAT}. Upgrade clickprior.")
         return found
 
     def read(self, sizes: dict[str, int] | None = None) -> Iterator[dict[str, Any]]:

@@ -18,9 +18,7 @@ def explain(request: ScoreRequest, gathered: Gathered) -> tuple[Explanation, lis
 
     def one(party: Any, gate: float, encoder: CountEncoder, readings: Floats) -> Explanation:
         party_id = as_text(party.get("id") if isinstance(party, dict) else party)
-        return Explanation(
-            id=party_id, prior_share=1 - gate, counts=_counts(encoder, features.keys.names, readings)
-        )
+        return Explanation(id=party_id, prior_share=1 - gate, counts=_counts(encoder, features.keys.names, readings))
 
     ads = [one(ad, ad_gates[row], features.pair_counts, counts[row]) for row, ad in enumerate(request.ads)]
     return one(request.user, user_gate[0], features.viewer_counts, counts[0]), ads

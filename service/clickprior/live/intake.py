@@ -50,17 +50,13 @@ class Intake:
         if any(event["timestamp"] > limit for event in events):
             # A store that was backfilled from a log ahead of the clock, a simulated one say, keeps that log's time.
             await self._store.read([names.LEDGER])
-            total = tallies.total_of(
-                await self._store.read(names.records(tallies.copies(tallies.TOTAL, self._store)))
-            )
+            total = tallies.total_of(await self._store.read(names.records(tallies.copies(tallies.TOTAL, self._store))))
             ahead = total["last"][0] > limit + CLOCK_SLACK_SECONDS
             for index, event in sorted(enumerate(events), key=lambda pair: pair[1]["timestamp"]):
                 if ahead:
                     limit = max(limit, total["last"][0] + 86_400)
                 if event["timestamp"] > limit:
-                    raise FieldError(
-                        "is in the future; check the sender's clock", "events", index, "timestamp"
-                    )
+                    raise FieldError("is in the future; check the sender's clock", "events", index, "timestamp")
 
     async def _drain(self) -> None:
         """Requests that arrive while one batch is being written share the next batch's round trips and fsync."""
@@ -110,9 +106,7 @@ def _checked(event: Any, index: int, fields: Fields, now: float, ignored: set[st
         raise FieldError("must be after 1970", "events", index, "timestamp")
     if event["type"] == "impression":
         _check(checked.setdefault("user", {}), fields.user, "user", ignored, "events", index, "user")
-        _check(
-            checked.setdefault("context", {}), fields.context, "context", ignored, "events", index, "context"
-        )
+        _check(checked.setdefault("context", {}), fields.context, "context", ignored, "events", index, "context")
         ad = event["ad"]
         if type(ad) is dict:
             checked["ad"] = _checked_ad(ad, fields.ad, ignored, "events", index, "ad")
@@ -126,9 +120,7 @@ def _checked_ad(ad: Mapping[str, Any], group: Group, ignored: set[str], *where: 
     return {**ad, "id": _id(ad["id"], *where, "id")}
 
 
-def _check(
-    record: Mapping[str, Any], group: Group, source: str, ignored: set[str], *where: str | int
-) -> None:
+def _check(record: Mapping[str, Any], group: Group, source: str, ignored: set[str], *where: str | int) -> None:
     for name, problem in group.problems(record).items():
         raise FieldError(problem, *where, name)
     ignored.update(group.unread(record, source))

@@ -40,25 +40,19 @@ class Ledger(BaseModel):
     keys: list[Key]  # counted live; only ever added to
     ready: list[Key]  # those that have counted the past as well
     spans: list[Span] = []
-    adopted: dict[
-        str, list[int]
-    ] = {}  # by store id: the keys that have been given the events logged under it
+    adopted: dict[str, list[int]] = {}  # by store id: the keys that have been given the events logged under it
     unfinished: Job | None = None
 
     @classmethod
     def parse(cls, stored: bytes) -> "Ledger":
         if (version := from_json(stored)["format_version"]) != FORMAT_VERSION:
-            raise InputError(
-                f"The store has format {version}, and this clickprior reads {FORMAT_VERSION}. Upgrade."
-            )
+            raise InputError(f"The store has format {version}, and this clickprior reads {FORMAT_VERSION}. Upgrade.")
         return cls.model_validate_json(stored)
 
     def count_from_now(self, keys: Sequence[Key]) -> None:
         self.keys = with_builtins([*self.keys, *keys])
         if len(self.keys) > MAX_KEYS:
-            raise InputError(
-                f"A store counts at most {MAX_KEYS} keys. Backfill an empty store with those you use."
-            )
+            raise InputError(f"A store counts at most {MAX_KEYS} keys. Backfill an empty store with those you use.")
 
     def require(self, version: str, keys: Sequence[Key]) -> None:
         if lacking := [key for key in keys if key not in self.ready]:
@@ -68,15 +62,11 @@ class Ledger(BaseModel):
             )
 
 
-async def amend(
-    store: Store, keys: Sequence[Key] = ALWAYS, change: Callable[[Ledger], None] | None = None
-) -> Ledger:
+async def amend(store: Store, keys: Sequence[Key] = ALWAYS, change: Callable[[Ledger], None] | None = None) -> Ledger:
     """Read the ledger and change it, atomically. An empty store has no past to lack, so it starts with `keys` ready."""
     while True:
         (stored,) = await store.read([names.LEDGER])
-        ledger = (
-            Ledger.parse(stored) if stored else Ledger(keys=with_builtins(keys), ready=with_builtins(keys))
-        )
+        ledger = Ledger.parse(stored) if stored else Ledger(keys=with_builtins(keys), ready=with_builtins(keys))
         if change:
             change(ledger)
         content = ledger.model_dump_json().encode()

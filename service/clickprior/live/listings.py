@@ -1,6 +1,7 @@
 """Catalogue entries as they are stored: one byte that says who wrote the entry, then its JSON."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -17,10 +18,13 @@ def claims(ads: Iterable[Mapping[str, Any]], writer: bytes) -> list[Claim]:
     return [Claim(names.listing(ad_id), ANYTHING, writer + to_json(ad)) for ad_id, ad in latest.items()]
 
 
-def attributes(stored: bytes | None) -> dict[str, Any]:
-    return from_json(stored[1:]) if stored else {}  # type: ignore[no-any-return]
+@lru_cache(20_000)
+def attributes(stored: bytes | None) -> Mapping[str, Any]:
+    return from_json(stored[1:]) if stored else {}
 
 
 def merged(listed: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[str, Any]:
     """Attributes sent inline win. A null is no attribute, as an empty cell in a log is none."""
+    if None not in inline.values():
+        return {**listed, **inline}
     return {**listed, **{name: value for name, value in inline.items() if value is not None}}

@@ -55,9 +55,7 @@ def prune(settings: Settings, keep: int) -> list[str]:
         if version not in pointer.roles():
             if version in pointer.earlier:
                 models.point(
-                    pointer.model_copy(
-                        update={"earlier": [name for name in pointer.earlier if name != version]}
-                    )
+                    pointer.model_copy(update={"earlier": [name for name in pointer.earlier if name != version]})
                 )
             models.remove(version)
             removed.append(version)

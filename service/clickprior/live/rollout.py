@@ -75,9 +75,7 @@ class Rollout:
             self._refuse("pointer", error)
         named = [pointer.live, pointer.canary, pointer.shadow]
         self.refused = {
-            name: why
-            for name, why in self.refused.items()
-            if name in named or (damaged and name == "pointer")
+            name: why for name, why in self.refused.items() if name in named or (damaged and name == "pointer")
         }
         self._retry_at = {name: at for name, at in self._retry_at.items() if name in self.refused}
         live, canary, shadow = [await self._ready(version) for version in named]

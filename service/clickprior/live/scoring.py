@@ -65,7 +65,9 @@ class Gatherer:
         """Each request has at least one ad. A `FieldError` comes before any waiting."""
         keys, candidates, shared = model.features.keys, self._candidates(model), self._records()
         try:
-            viewers = model.features.viewer_side.read([vars(request) for request in requests])
+            viewers = model.features.viewer_side.read(
+                [{"user": request.user, "context": request.context} for request in requests]
+            )
         except FieldError as error:
             raise FieldError(error.problem, *error.where[1:]) from None
         slots, catalogue = candidates.slots([request.ads for request in requests]), candidates.catalogue
@@ -87,11 +89,7 @@ class Gatherer:
         candidates.encode(slots)
         # A new or changed listing may name other counts, which takes a second trip.
         known, cells = cells, request_cells(keys, viewer_parts, candidates.parts, slots, owners)
-        if (
-            values
-            and known.tobytes() != cells.tobytes()
-            and (stale := stale_names(keys, shared, cells, fresh_since))
-        ):
+        if values and known.tobytes() != cells.tobytes() and (stale := stale_names(keys, shared, cells, fresh_since)):
             again = time.monotonic()
             if more := await self.reads.read(names.records(stale)):
                 shared.load(np.array(stale, np.uint64), more, started)
@@ -101,9 +99,7 @@ class Gatherer:
             self._users.load(viewer_names(len(requests)), values[: len(requests)], 1.0)
         now = time.time()
         times = np.array([seconds(request.timestamp, now) for request in requests], np.float64)
-        readings = read_requests(
-            keys, shared, self._users if values else _UNREAD, cells, viewer_parts, owners, times
-        )
+        readings = read_requests(keys, shared, self._users if values else _UNREAD, cells, viewer_parts, owners, times)
         return Gathered(viewers, candidates, slots, owners, readings, degraded, waited)
 
     def refresh(self, changed: Tokens, records: Records, read_at: float) -> None:

@@ -72,9 +72,7 @@ class Service:
         if self.rollout.lineup.live:
             await self._warm_up(self.rollout.lineup.live)
         else:
-            logger.warning(
-                "No model is live yet. Run `clickprior train CONFIG`; this service will pick it up."
-            )
+            logger.warning("No model is live yet. Run `clickprior train CONFIG`; this service will pick it up.")
         following = asyncio.create_task(self.rollout.follow())
         try:
             yield
@@ -115,9 +113,7 @@ class Service:
     async def _shadow(self, model: Model, request: ScoreRequest, served: Floats) -> None:
         """After the answer has gone, and one at a time."""
         with suppress(ClickpriorError):
-            scores = await asyncio.to_thread(
-                model.run, (await self.gatherer.gather(model, [request])).inputs()
-            )
+            scores = await asyncio.to_thread(model.run, (await self.gatherer.gather(model, [request])).inputs())
             sums = np.array([len(scores), served.sum(), scores.sum(), np.abs(scores - served).sum()])
             await tallies.add_shadowing(self.store, model.version, sums, time.time())
 
@@ -162,9 +158,7 @@ class Service:
                 count_keys=[list(prior.key) for prior in model.features.spec.priors],
             )
             with suppress(Unavailable, TimeoutError):
-                info.outcomes, info.shadowing = await asyncio.wait_for(
-                    tallies.report(self.store, model.version), 0.5
-                )
+                info.outcomes, info.shadowing = await asyncio.wait_for(tallies.report(self.store, model.version), 0.5)
         return ModelResponse(
             model_version=lineup.live and lineup.live.version, refused=self.rollout.refused, **versions
         )

@@ -43,9 +43,7 @@ class Loader:
         """Note the version that is serving, and drop the copies that were used longest ago."""
         with suppress(OSError):
             files.replace(self._last_good, live.folder.name.encode())
-            for copy in sorted(self._folder.glob("*@*"), key=lambda path: -path.stat().st_mtime)[
-                KEPT_COPIES:
-            ]:
+            for copy in sorted(self._folder.glob("*@*"), key=lambda path: -path.stat().st_mtime)[KEPT_COPIES:]:
                 if copy != live.folder:
                     shutil.rmtree(copy)
 
@@ -72,8 +70,6 @@ def _intact(copy: Path, manifest: Manifest) -> bool:
 def borrowed(store: ModelStore, version: str | None = None, threads: int = 1) -> Iterator[Model]:
     """A version, by default the live one, for the length of one command."""
     if (version := version or store.pointer().live) is None:
-        raise ModelError(
-            f"{store.url} has no live version. Run `clickprior train CONFIG`, or check --model-store."
-        )
+        raise ModelError(f"{store.url} has no live version. Run `clickprior train CONFIG`, or check --model-store.")
     with TemporaryDirectory(prefix="clickprior-") as folder:
         yield Loader(store, Path(folder), threads).load(version)

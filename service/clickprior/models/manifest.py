@@ -29,9 +29,7 @@ class Manifest(BaseModel):
 
     def write(self, folder: Path) -> None:
         """Seal the folder as it stands."""
-        self.checksums = {
-            path.name: _file_digest(path) for path in sorted(folder.iterdir()) if path.name != MANIFEST
-        }
+        self.checksums = {path.name: _file_digest(path) for path in sorted(folder.iterdir()) if path.name != MANIFEST}
         self.checksum = _digest(self.model_dump(mode="json"))
         (folder / MANIFEST).write_text(json.dumps(self.model_dump(mode="json"), indent=1))
 

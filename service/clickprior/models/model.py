@@ -33,9 +33,11 @@ class Graph:
         self._tables = {name: tables[name] for name in wanted if name.startswith(TABLE)}
         self.outputs = [found.name for found in self._session.get_outputs()]
 
+    def feeds(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        return {name: inputs[index] for name, index in self._inputs} | self._tables
+
     def run(self, inputs: Sequence[Array], outputs: list[str]) -> list[Array]:
-        feeds = {name: inputs[index] for name, index in self._inputs} | self._tables
-        return self._session.run(outputs, feeds)  # type: ignore[no-any-return]
+        return self._session.run(outputs, self.feeds(inputs))  # type: ignore[no-any-return]
 
 
 class Model:
@@ -45,15 +47,13 @@ class Model:
         self.version, self.manifest, self.folder = version, manifest, folder
         try:
             arrays = {
-                name: np.asarray(np.load(folder / name, mmap_mode="r", allow_pickle=False))
+                name: np.asarray(np.load(folder / name, mmap_mode="c", allow_pickle=False))
                 for name in manifest.checksums
                 if name.endswith(".npy")
             }
             self.features = Features(manifest.features, Vocabulary(arrays[VOCABULARY]))
             self._ad = Graph(folder / AD_GRAPH, AD_INPUTS, arrays, threads)
-            self._main = Graph(
-                folder / GRAPH, [*VIEWER_INPUTS, *LIVE_INPUTS, *self._ad.outputs], arrays, threads
-            )
+            self.graph = Graph(folder / GRAPH, [*VIEWER_INPUTS, *LIVE_INPUTS, *self._ad.outputs], arrays, threads)
             self.blank_summary = self.summarise(self.features.ad_side.missing)
             readings = Readings.blank(1, len(manifest.features.keys), 1)
             probe = self.score(self.features.viewer_side.missing, self.features.ad_side.missing, readings)
@@ -66,14 +66,12 @@ class Model:
         """The ads' share of the network, which no request changes."""
         return self._ad.run(self.features.ad(ads), self._ad.outputs[:-1])
 
-    def inputs(
-        self, viewers: Attributes, summaries: Sequence[Array], readings: Readings, owners: Array
-    ) -> list[Array]:
+    def inputs(self, viewers: Attributes, summaries: Sequence[Array], readings: Readings, owners: Array) -> list[Array]:
         """`owners` gives each ad's viewer, whose part of the network runs once however many ads it has."""
         return [*self.features.viewer(viewers), *self.features.live(readings), owners, *summaries]
 
     def run(self, inputs: Sequence[Array]) -> Floats:
-        return self._main.run(inputs, ["probability"])[0]
+        return self.graph.run(inputs, ["probability"])[0]
 
     def score(self, viewers: Attributes, ads: Attributes, readings: Readings) -> Floats:
         """For one viewer and many ads, or for a viewer with each ad."""
@@ -85,4 +83,4 @@ class Model:
         *summaries, ad_gates = self._ad.run(self.features.ad(ads), self._ad.outputs)
         readings = Readings.blank(len(ads.tokens), len(self.features.keys.names), 1)
         inputs = self.inputs(viewer, summaries, readings, np.zeros(len(ads.tokens), np.int64))
-        return self._main.run(inputs, ["user_gate"])[0][:, 0], ad_gates[:, 0]
+        return self.graph.run(inputs, ["user_gate"])[0][:, 0], ad_gates[:, 0]

@@ -60,9 +60,7 @@ class ModelStore:
     def versions(self) -> list[str]:
         """Oldest first."""
         return sorted(
-            n
-            for path in self._system.glob(f"{self._root}/*/{MANIFEST}")
-            if (n := path.split("/")[-2])[0] != "."
+            n for path in self._system.glob(f"{self._root}/*/{MANIFEST}") if (n := path.split("/")[-2])[0] != "."
         )
 
     def pointer(self) -> Pointer:

@@ -3,9 +3,12 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 from urllib.parse import urlsplit
 
+import hiredis
 from redis.asyncio import Redis, RedisCluster, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
@@ -50,7 +53,7 @@ return 1
 class RedisStore:
     def __init__(self, url: str) -> None:
         self.sharded = False
-        self._url, self._client = url, None
+        self._url, self._connected = url, False
         self._connecting = asyncio.Lock()
         try:
             self._server: Any = _sentinel(url) if "+sentinel://" in url else Redis.from_url(url, **_options())
@@ -60,24 +63,24 @@ class RedisStore:
                 "redis+sentinel://host:26379,host:26379/name, with special characters percent-encoded."
             ) from None
 
-    async def _connect(self) -> Any:
+    async def _connect(self) -> None:
         async with self._connecting:
-            if self._client is None:
+            if not self._connected:
                 hello = await self._server.execute_command("HELLO")
                 self.sharded = b"cluster" in hello
                 if self.sharded:
                     await self._server.aclose()
                     self._server = RedisCluster.from_url(self._url, require_full_coverage=False, **_options())
-                self._client = self._server
-        return self._client
+                self._connected = True
 
     async def read(self, names: Sequence[bytes]) -> list[bytes | None]:
         if not names:
             return []
         try:
-            client = self._client or await self._connect()
+            if not self._connected:
+                await self._connect()
             if not self.sharded:
-                return await client.execute_command("MGET", *names)  # type: ignore[no-any-return]
+                return await self._call(("MGET", *names))  # type: ignore[no-any-return]
             shards = defaultdict(list)
             for name in names:
                 shards[shard_of(name)].append(name)
@@ -93,26 +96,35 @@ class RedisStore:
 
     async def commit(self, claims: Sequence[Claim], appends: Sequence[Append] = ()) -> set[bytes]:
         try:
-            client = self._client or await self._connect()
+            if not self._connected:
+                await self._connect()
             if not self.sharded:
-                return (
-                    set()
-                    if await client.execute_command(*_script(claims, appends))
-                    else {c.name for c in claims}
-                )
+                return set() if await self._call(_script(claims, appends)) else {c.name for c in claims}
             shards: dict[bytes, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
-            for kind, writes in enumerate((claims, appends)):
-                for write in writes:
-                    shards[shard_of(write.name)][kind].append(write)
+            for claim in claims:
+                shards[shard_of(claim.name)][0].append(claim)
+            for append in appends:
+                shards[shard_of(append.name)][1].append(append)
             replies = await self._on_each([_script(*writes) for writes in shards.values()])
         except _FAILURES as error:
             raise _unavailable(error) from None
         return {
-            claim.name
-            for (own, _), done in zip(shards.values(), replies, strict=True)
-            if not done
-            for claim in own
+            claim.name for (own, _), done in zip(shards.values(), replies, strict=True) if not done for claim in own
         }
+
+    async def _call(self, command: tuple[Any, ...]) -> Any:
+        """Straight on a pooled connection: the client's own path looks at each of a batch's thousands of arguments."""
+        packed, pool = hiredis.pack_command(command), self._server.connection_pool
+        connection = await pool.get_connection()
+
+        async def exchange() -> Any:
+            await connection.send_packed_command(packed, check_health=False)
+            return await connection.read_response()
+
+        try:
+            return await connection.retry.call_with_retry(exchange, lambda _: connection.disconnect())
+        finally:
+            await pool.release(connection)
 
     async def _on_each(self, commands: Sequence[tuple[Any, ...]]) -> Any:
         """A Cluster pipeline sends each node its commands, to all the nodes at once, and follows moved slots."""
@@ -127,7 +139,7 @@ class RedisStore:
 
 def _script(claims: Sequence[Claim], appends: Sequence[Append]) -> tuple[Any, ...]:
     writes: list[tuple[Any, ...]] = [*claims, *appends]
-    arguments = [argument for write in writes for argument in write[1:]]
+    arguments = chain.from_iterable(map(itemgetter(slice(1, None)), writes))
     return "EVAL", _COMMIT, len(writes), *[write[0] for write in writes], len(claims), *arguments
 
 

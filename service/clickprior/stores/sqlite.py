@@ -29,14 +29,11 @@ class SqliteStore:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._reader, self._writer = (
-                sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False)
-                for _ in range(2)
+                sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False) for _ in range(2)
             )
             self._writer.executescript(_SCHEMA + "PRAGMA synchronous = FULL; PRAGMA cache_size = -65536;")
         except (OSError, sqlite3.Error) as error:
-            raise InputError(
-                f"{path}: cannot be opened as the embedded store ({error}). Check --data-dir."
-            ) from None
+            raise InputError(f"{path}: cannot be opened as the embedded store ({error}). Check --data-dir.") from None
 
     async def read(self, names: Sequence[bytes]) -> list[bytes | None]:
         with _available():
@@ -49,7 +46,7 @@ class SqliteStore:
     def _commit(self, claims: Sequence[Claim], appends: Sequence[Append]) -> set[bytes]:
         with _available(), self._writer as database:
             database.execute("BEGIN IMMEDIATE")
-            held = _select(database, [write[0] for write in (*claims, *appends)])
+            held = _select(database, [claim.name for claim in claims] + [append.name for append in appends])
             if any(claim.seen not in (ANYTHING, held.get(claim.name, b"")) for claim in claims):
                 return {claim.name for claim in claims}
             writes = [(claim.name, claim.value, claim.ttl_seconds) for claim in claims]
@@ -60,10 +57,7 @@ class SqliteStore:
             now = time.time()
             database.executemany(
                 "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?2, expires = ?3",
-                [
-                    (name, value, now + ttl if ttl else None)
-                    for name, value, ttl in sorted(writes, key=lambda w: w[0])
-                ],
+                [(name, value, now + ttl if ttl else None) for name, value, ttl in sorted(writes, key=lambda w: w[0])],
             )
             database.execute(
                 "DELETE FROM records WHERE rowid IN (SELECT rowid FROM records WHERE expires < ? LIMIT ?)",
@@ -81,7 +75,9 @@ def _select(database: sqlite3.Connection, names: Sequence[bytes]) -> dict[bytes,
     found: dict[bytes, bytes] = {}
     for start in range(0, len(names), _NAMES_PER_QUERY):
         part = names[start : start + _NAMES_PER_QUERY]
-        query = f"SELECT name, value FROM records WHERE name IN (?{',?' * (len(part) - 1)}) AND NOT ifnull(expires < ?, 0)"
+        query = (
+            f"SELECT name, value FROM records WHERE name IN (?{',?' * (len(part) - 1)}) AND NOT ifnull(expires < ?, 0)"
+        )
         found.update(database.execute(query, [*part, time.time()]))
     return found
 

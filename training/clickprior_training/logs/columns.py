@@ -19,9 +19,7 @@ def distinct(frame: Frame, name: str, meaning: Callable[[Any], Meaning]) -> tupl
     """The meanings of the distinct values, and each row's index into them."""
     series = frame[name]
     if series.dtype == pl.Float32:  # 0.1 is "0.1", and above 2^24 it is no longer exact
-        frame.refuse_any(
-            name, series.abs().is_between(2**24, 1e38), "is too large for float32; write it as text."
-        )
+        frame.refuse_any(name, series.abs().is_between(2**24, 1e38), "is too large for float32; write it as text.")
         series = series.cast(pl.String)
     encoded = series.to_arrow().dictionary_encode(null_encoding="encode")
     codes, meanings = encoded.indices.to_numpy(), []
@@ -36,9 +34,7 @@ def distinct(frame: Frame, name: str, meaning: Callable[[Any], Meaning]) -> tupl
 def tokens(frame: Frame, name: str, column: Column) -> Tokens:
     if column.name == "id" and frame[name].dtype == pl.String:
         rounded = frame[name].str.contains(r"^\d([.,]\d+)?[eE]\+\d+$")
-        frame.refuse_any(
-            name, rounded, "has been rounded, as spreadsheets do to long ids. Export the ids as text."
-        )
+        frame.refuse_any(name, rounded, "has been rounded, as spreadsheets do to long ids. Export the ids as text.")
     meanings, codes = distinct(frame, name, column.token)
     return np.array(meanings, np.uint64)[codes]
 
@@ -69,9 +65,7 @@ def labels(frame: Frame, name: str) -> Array:
     """1, 0 or -1."""
 
     def label(value: Any) -> int:
-        if (
-            text := as_text(value).lower().removeprefix("+").replace(",0", "").replace("−", "-")
-        ) not in _LABELS:
+        if (text := as_text(value).lower().removeprefix("+").replace(",0", "").replace("−", "-")) not in _LABELS:
             raise ValueError("is not a label. Use 0 and 1, -1 and 1, or true and false")
         return _LABELS[text]
 

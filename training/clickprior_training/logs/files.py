@@ -35,8 +35,8 @@ def find_files(patterns: Sequence[str]) -> list[str]:
         if system.isfile(path):
             matches = [path]
         else:
-            matches = system.find(path) if system.isdir(path) else filter(system.isfile, system.glob(path))
-            matches = sorted(match for match in matches if match.rsplit("/", 1)[-1][0] not in "._")
+            listed = system.find(path) if system.isdir(path) else filter(system.isfile, system.glob(path))
+            matches = sorted(match for match in listed if match.rsplit("/", 1)[-1][0] not in "._")
         if not matches:
             raise InputError(f"{pattern}: no such file. Paths in a config are relative to the config.")
         found += map(system.unstrip_protocol, matches) if "://" in pattern else matches
@@ -75,9 +75,7 @@ class Frame:
 class File:
     """One table. `expected` names help to find the header; `columns` stand in where there is none."""
 
-    def __init__(
-        self, path: str, expected: Collection[str] = (), columns: Sequence[str] | None = None
-    ) -> None:
+    def __init__(self, path: str, expected: Collection[str] = (), columns: Sequence[str] | None = None) -> None:
         self.path, self.unit = path, "line"
         suffixes = set(path.rsplit("/", 1)[-1].lower().split(".")[1:])
         with self._open() as stream:
@@ -96,9 +94,7 @@ class File:
             self._read, self.names = self._json_lines, self._json_names(expected)
         else:
             self._read = self._delimited
-            self._find_header(
-                "".join(head).replace("\r\n", "\n").replace("\r", "\n").split("\n"), expected, columns
-            )
+            self._find_header("".join(head).replace("\r\n", "\n").replace("\r", "\n").split("\n"), expected, columns)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -109,15 +105,11 @@ class File:
         except UnicodeDecodeError:
             raise InputError(f"{self.path}: is not UTF-8 text. Save it as UTF-8.") from None
         except (OSError, EOFError, pa.ArrowException, csv.Error, *_DAMAGE) as error:
-            raise InputError(
-                f"{self.path}: cannot be read; check that it is whole and UTF-8. ({error})"
-            ) from None
+            raise InputError(f"{self.path}: cannot be read; check that it is whole and UTF-8. ({error})") from None
 
     def spelling(self, name: str) -> str | None:
         """The file's own name for a column, whatever its case and the spaces around it."""
-        matches = [own for own in self.names if own == name] or [
-            n for n in self.names if _plain(n) == _plain(name)
-        ]
+        matches = [own for own in self.names if own == name] or [n for n in self.names if _plain(n) == _plain(name)]
         if len(matches) > 1:
             raise InputError(f"{self.path}: has {len(matches)} columns called {name!r}. Rename all but one.")
         return matches[0] if matches else None
@@ -126,9 +118,7 @@ class File:
         if (own := self.spelling(name)) is None:
             near = get_close_matches(name, self.names, n=1)
             hint = f"Did you mean {near[0]!r}?" if near else "If it has no header, list its [log] columns."
-            raise InputError(
-                f"{self.path}: has no column {name!r}{elsewhere}. It has {self.names[:60]}. {hint}"
-            )
+            raise InputError(f"{self.path}: has no column {name!r}{elsewhere}. It has {self.names[:60]}. {hint}")
         return own
 
     def frames(self, columns: Collection[str]) -> Iterator[Frame]:
@@ -137,15 +127,11 @@ class File:
         with self._open() as stream:
             for rows in self._read(stream, list(dict.fromkeys(own.values()))):
                 if rows.height:
-                    yield Frame(
-                        self, rows.select(LINE, *(pl.nth(rows.columns.index(own[n])).alias(n) for n in own))
-                    )
+                    yield Frame(self, rows.select(LINE, *(pl.nth(rows.columns.index(own[n])).alias(n) for n in own)))
 
     def _parquet(self, stream: Any, columns: list[str]) -> Iterator[pl.DataFrame]:
         line = 1
-        for batch in pyarrow.parquet.ParquetFile(stream, pre_buffer=False).iter_batches(
-            FRAME_ROWS, columns=columns
-        ):
+        for batch in pyarrow.parquet.ParquetFile(stream, pre_buffer=False).iter_batches(FRAME_ROWS, columns=columns):
             rows = pl.DataFrame({name: _flat(batch[name]) for name in columns})
             yield rows.with_row_index(LINE, line)
             line += rows.height
@@ -168,9 +154,7 @@ class File:
                 return value
         except orjson.JSONDecodeError:
             pass
-        raise InputError(
-            f"{self.path}, line {number}: is not one JSON object. Write one whole object on each line."
-        )
+        raise InputError(f"{self.path}, line {number}: is not one JSON object. Write one whole object on each line.")
 
     def _json_lines(self, stream: Any, columns: list[str]) -> Iterator[pl.DataFrame]:
         for numbers, lines in _numbered_lines(stream, FRAME_ROWS):
@@ -178,14 +162,10 @@ class File:
                 rows = pl.read_ndjson(b"".join(lines), schema=dict.fromkeys(columns, pl.String))
             except pl.exceptions.PolarsError:  # such as the bare NaN that Python's json module writes
                 objects = [self._json_object(n, line) for n, line in zip(numbers, lines, strict=True)]
-                rows = pl.read_ndjson(
-                    b"\n".join(map(orjson.dumps, objects)), schema=dict.fromkeys(columns, pl.String)
-                )
+                rows = pl.read_ndjson(b"\n".join(map(orjson.dumps, objects)), schema=dict.fromkeys(columns, pl.String))
             yield rows.with_columns(pl.Series(LINE, numbers))
 
-    def _find_header(
-        self, lines: list[str], expected: Collection[str], columns: Sequence[str] | None
-    ) -> None:
+    def _find_header(self, lines: list[str], expected: Collection[str], columns: Sequence[str] | None) -> None:
         """The delimiter is the one that shows the expected names, or else cuts the most lines alike."""
         wanted = set(map(_plain, expected))
         candidates = []
@@ -234,17 +214,13 @@ class File:
                     column_types=dict.fromkeys(places, pa.string()), include_columns=list(wanted)
                 ),
             ):
-                rows = (
-                    pl.DataFrame(batch).select(pl.all().str.strip_chars(" ").replace("", None)).rename(wanted)
-                )
+                rows = pl.DataFrame(batch).select(pl.all().str.strip_chars(" ").replace("", None)).rename(wanted)
                 frame = Frame(self, rows.with_row_index(LINE, line))
                 for name in columns:  # an unclosed quote would swallow the rows after it
                     swallowed = frame[name].str.contains("\n", literal=True) & (
                         frame[name].str.count_matches(self._delimiter, literal=True) >= len(places) - 1
                     )
-                    frame.refuse_any(
-                        name, swallowed, "runs over several rows. Close or double its quote mark."
-                    )
+                    frame.refuse_any(name, swallowed, "runs over several rows. Close or double its quote mark.")
                 yield frame.rows.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
                 line += rows.height
         except pa.ArrowInvalid as error:
@@ -270,10 +246,7 @@ def _numbered_lines(stream: Any, size: int) -> Iterator[tuple[Sequence[int], Seq
 def _flat(values: Any) -> pl.Series:
     if pa.types.is_nested(values.type):
         nested = values.to_pylist(maps_as_pydicts="lossy")
-        texts = [
-            None if v is None else orjson.dumps(v, default=str, option=orjson.OPT_NON_STR_KEYS)
-            for v in nested
-        ]
+        texts = [None if v is None else orjson.dumps(v, default=str, option=orjson.OPT_NON_STR_KEYS) for v in nested]
         return pl.Series(texts, dtype=pl.Binary).cast(pl.String)
     series = pl.Series(values)
     return series.cast(pl.String) if series.dtype in (pl.Categorical, pl.Enum, pl.Binary, pl.Null) else series

@@ -55,9 +55,7 @@ class LoggedEvents:
         """A click after the window is counted, as the service counted it, but is not a label."""
         for events in batches(filter(wanted, self.impressions())):
             time = np.array([event["timestamp"] for event in events], np.float64)
-            click_time = np.maximum(
-                time, [self._click_times.get(token(event["id"]), np.inf) for event in events]
-            )
+            click_time = np.maximum(time, [self._click_times.get(token(event["id"]), np.inf) for event in events])
             position = np.array([event.get("position") for event in events], np.float64)
             try:
                 viewer, ad = fields.viewer_side.read(events), fields.ad_side.read(events)

@@ -29,9 +29,7 @@ class LogReader:
         self.tables: dict[Source, SideTable] = {}
         for source in self.ids:
             if (party := getattr(config, source)).table:
-                self.tables[source] = SideTable(
-                    party.table, party.id, Column(source, "id"), sorted(party.names)
-                )
+                self.tables[source] = SideTable(party.table, party.id, Column(source, "id"), sorted(party.names))
         self._from_tables: dict[Column, tuple[Array, ...]] = {}
         self._clock = Clock(config.log.time_format)
         self._non_clicks: set[int] = set()
@@ -40,11 +38,7 @@ class LogReader:
 
     def __iter__(self) -> Iterator[Rows]:
         log, count = self.config.log, 0
-        needed = [
-            n
-            for n in (log.label, log.time, log.click_time, log.weight, log.position, *self.ids.values())
-            if n
-        ]
+        needed = [n for n in (log.label, log.time, log.click_time, log.weight, log.position, *self.ids.values()) if n]
         attributes = [(source, name) for source, group in self.config.groups.items() for name in group.names]
         tabled = [n for source, n in attributes if source in self.tables and n in self.tables[source].names]
         for path in find_files(log.paths):
@@ -59,9 +53,7 @@ class LogReader:
         if not count:
             raise InputError(f"{', '.join(log.paths)}: has no rows.")
         for source, unmatched in self._unmatched.items():
-            problem = (
-                f"{unmatched:,} of {count:,} rows have a {source} id that {self.tables[source].path} lacks"
-            )
+            problem = f"{unmatched:,} of {count:,} rows have a {source} id that {self.tables[source].path} lacks"
             if unmatched == count:
                 raise InputError(f"{problem}. Check that both files spell ids alike, leading zeros included.")
             if unmatched:
@@ -72,9 +64,7 @@ class LogReader:
         signed = columns.labels(frame, log.label)
         self._non_clicks |= {value for value in (0, -1) if value in signed}
         if len(self._non_clicks) > 1:
-            frame.refuse_any(
-                log.label, signed < 1, "is ambiguous: the log has both 0 and -1. Use one for a non-click."
-            )
+            frame.refuse_any(log.label, signed < 1, "is ambiguous: the log has both 0 and -1. Use one for a non-click.")
         label = signed == 1
         time = np.zeros(size)
         if log.time:
@@ -87,9 +77,7 @@ class LogReader:
         weight = np.where(label, 1.0, 1 / log.negative_sample_rate)
         if log.weight:
             given = columns.numbers(frame, log.weight)
-            frame.refuse_any(
-                log.weight, ~((given >= 0) & (given < 1e12)), "is not a weight. Use a number from 0 up."
-            )
+            frame.refuse_any(log.weight, ~((given >= 0) & (given < 1e12)), "is not a weight. Use a number from 0 up.")
             weight *= given
         position = np.full(size, POSITIONS - 1.0)
         if log.position:
@@ -124,9 +112,7 @@ class LogReader:
         weights = np.zeros(items.shape, np.float32)
         for index, (found, shares) in enumerate(lists):
             items[:, index, : found.shape[1]], weights[:, index, : found.shape[1]] = found, shares
-        return Attributes(
-            np.column_stack([ids, *tokens]), np.array(numbers).reshape(-1, size).T, items, weights
-        )
+        return Attributes(np.column_stack([ids, *tokens]), np.array(numbers).reshape(-1, size).T, items, weights)
 
     def _column(self, frame: Frame, joined: Array, column: Column, parse: Any) -> tuple[Array, ...]:
         """A value in the log wins over the table's, as one in a request wins over the catalogue's."""
@@ -143,9 +129,7 @@ class LogReader:
     def _note_ads(self, frame: Frame, ids: Array, time: Array) -> None:
         names = [name for name in self.config.ad.names if name in frame.rows.columns]
         if self._newest_ads is not None and self.config.ad.id:
-            seen = _normalised(self.config, frame, names).with_columns(
-                pl.Series(LINE, time), pl.Series("\0id", ids)
-            )
+            seen = _normalised(self.config, frame, names).with_columns(pl.Series(LINE, time), pl.Series("\0id", ids))
             self._newest_ads.append(_newest(seen))
             if len(self._newest_ads) > 32:
                 self._newest_ads = [_newest(pl.concat(self._newest_ads, how="diagonal_relaxed"))]
@@ -160,13 +144,9 @@ class LogReader:
         ads: dict[str, dict[str, Any]] = {}
         for record in (record for frame in frames for record in frame.iter_rows(named=True)):
             if ad_id := as_text(record.pop("id")):
-                ads.setdefault(ad_id, {"id": ad_id}).update(
-                    (k, v) for k, v in record.items() if v is not None
-                )
+                ads.setdefault(ad_id, {"id": ad_id}).update((k, v) for k, v in record.items() if v is not None)
         for ad in ads.values():
-            yield ad | {
-                n: as_weights(ad[n], separator) for n, separator in self.config.ad.lists.items() if n in ad
-            }
+            yield ad | {n: as_weights(ad[n], separator) for n, separator in self.config.ad.lists.items() if n in ad}
 
 
 def _normalised(config: Config, frame: Frame, names: list[str]) -> pl.DataFrame:
@@ -176,9 +156,7 @@ def _normalised(config: Config, frame: Frame, names: list[str]) -> pl.DataFrame:
         if name in config.ad.numbers:
             values[name] = pl.Series(columns.numbers(frame, name).clip(-1e308, 1e308), nan_to_null=True)
         else:
-            meanings, codes = columns.distinct(
-                frame, name, lambda value: None if value is None else str(value)
-            )
+            meanings, codes = columns.distinct(frame, name, lambda value: None if value is None else str(value))
             values[name] = pl.Series(meanings, dtype=pl.String).gather(codes)
     return pl.DataFrame(values)
 

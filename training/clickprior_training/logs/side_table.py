@@ -38,9 +38,7 @@ class SideTable:
             for row in whole[name].ne_missing(whole[name].gather(firsts)).arg_true():
                 if as_text(whole[name][row]) != as_text(whole[name][int(firsts[row])]):
                     earlier = f"{whole.file.unit} {whole[LINE][int(firsts[row])]}"
-                    whole.refuse(
-                        id_name, row, f"repeats {earlier} with another {name!r}. Keep one of the two rows."
-                    )
+                    whole.refuse(id_name, row, f"repeats {earlier} with another {name!r}. Keep one of the two rows.")
 
     def rows(self, ids: Tokens) -> Array:
         return self._index.rows(ids)

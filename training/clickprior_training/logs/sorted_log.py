@@ -29,7 +29,8 @@ class SortedLog:
         self._runs: list[tuple[Path, int]] = []
         self._written = self.size = 0
         self.clicks, self.first_time, self.last_time = 0, np.inf, -np.inf
-        marks, days, in_order = [], set(), True
+        marks: list[tuple[float, int]] = []
+        days, in_order = set(), True
         with progress("Reading", None) as advance:
             for rows in regroup(source, RUN_ROWS):
                 rows = rows._replace(number=np.arange(self.size, self.size + len(rows.time)))
@@ -40,9 +41,7 @@ class SortedLog:
                 self.last_time = max(self.last_time, float(rows.time[-1]))
                 self.clicks += int(rows.label.sum(dtype=np.int64))
                 days |= set(np.unique(rows.time // _DAY).tolist())
-                marks += zip(
-                    rows.time[::_SAMPLE_EVERY].tolist(), rows.number[::_SAMPLE_EVERY].tolist(), strict=True
-                )
+                marks += zip(rows.time[::_SAMPLE_EVERY].tolist(), rows.number[::_SAMPLE_EVERY].tolist(), strict=True)
                 self._runs.append(self._write(rows))
                 advance(len(rows.time))
         _refuse_far_future(sorted(days))
@@ -51,9 +50,7 @@ class SortedLog:
 
     def _write(self, rows: Rows) -> tuple[Path, int]:
         parts = [*rows[:-2], *rows.viewer, *rows.ad]
-        packed = np.empty(
-            len(rows.time), [(f"f{i}", part.dtype, part.shape[1:]) for i, part in enumerate(parts)]
-        )
+        packed = np.empty(len(rows.time), [(f"f{i}", part.dtype, part.shape[1:]) for i, part in enumerate(parts)])
         for index, part in enumerate(parts):
             packed[f"f{index}"] = part
         self._written += 1
@@ -70,8 +67,7 @@ class SortedLog:
         with progress("Sorting", self.size) as advance:
             for index in range(len(bounds)):
                 pieces = [
-                    (path, slice(*cut[index : index + 2]))
-                    for (path, _), cut in zip(self._runs, cuts, strict=True)
+                    (path, slice(*cut[index : index + 2])) for (path, _), cut in zip(self._runs, cuts, strict=True)
                 ]
                 rows = join([_read(path, piece) for path, piece in pieces if piece.stop > piece.start])
                 merged.append(self._write(take(rows, np.lexsort((rows.number, rows.time)))))
@@ -130,6 +126,4 @@ def _refuse_far_future(days: list[float]) -> None:
     for earlier, day in pairwise(days):
         if day > max(earlier, today) + 2:
             date = datetime.fromtimestamp(day * _DAY, UTC).date()
-            raise InputError(
-                f"The log has rows dated {date}, far in the future and after all others. Correct them."
-            )
+            raise InputError(f"The log has rows dated {date}, far in the future and after all others. Correct them.")

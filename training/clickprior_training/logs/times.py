@@ -15,7 +15,9 @@ _COMPACT = {
     14: ["%Y%m%d%H%M%S"],
 }
 _ISO = ["%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M%#z", "%Y-%m-%d %H:%M", "%Y-%m-%d"]
-_UNREADABLE = 'is not a Unix or ISO 8601 time. Day and month are never guessed: set [log] time_format, such as "%d/%m/%Y %H:%M".'
+_UNREADABLE = (
+    'is not a Unix or ISO 8601 time. Day and month are never guessed: set [log] time_format, such as "%d/%m/%Y %H:%M".'
+)
 
 
 class Clock:
@@ -39,9 +41,7 @@ class Clock:
         elif self.format:
             seconds = _parse(text, self.format)
         else:
-            seconds = (
-                _unix(numbers) if numbers.count() == text.count() else _unix(numbers).fill_null(_iso(text))
-            )
+            seconds = _unix(numbers) if numbers.count() == text.count() else _unix(numbers).fill_null(_iso(text))
         problem = f"does not match the time format {self.format!r}." if self.format else _UNREADABLE
         frame.refuse_any(column, text.is_not_null() & ~seconds.is_between(0, 1e11).fill_null(False), problem)
         return seconds.to_numpy()
@@ -93,8 +93,6 @@ def _compact_format(frame: Frame, column: str, text: pl.Series, numbers: pl.Seri
         choices = " or ".join(map(repr, found if found else ["%y%m%d", "seconds"]))
         frame.refuse(column, first, f"can be read in two ways. Set [log] time_format to {choices}.")
     if numbers.is_between(32_874, 60_000).all():
-        problem = (
-            'may be a spreadsheet\'s day number. Save it as a date, or set [log] time_format to "seconds".'
-        )
+        problem = 'may be a spreadsheet\'s day number. Save it as a date, or set [log] time_format to "seconds".'
         frame.refuse(column, first, problem)
     return found[0] if found else ""

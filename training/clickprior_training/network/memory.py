@@ -16,9 +16,7 @@ class Dictionaries(nn.Module):
         super().__init__()
         self.fields, self.size = fields, size
         self.values = nn.Parameter(torch.randn(fields * keys, 1, size) * 0.03)
-        self.register_buffer(
-            "mask", torch.eye(fields).repeat_interleave(keys, 0)[..., None], persistent=False
-        )
+        self.register_buffer("mask", torch.eye(fields).repeat_interleave(keys, 0)[..., None], persistent=False)
 
     def forward(self, weights: Tensor) -> Tensor:
         return (weights @ (self.values * self.mask).flatten(1)).reshape(-1, self.fields, self.size)

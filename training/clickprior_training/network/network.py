@@ -34,9 +34,7 @@ class SideEmbedding(nn.Module):
         self.numbers = Dictionaries(len(side.numbers), WIDTH, size)
         self.rare = nn.Parameter(torch.randn(self.fields, size) * 0.01)  # what row 0 means, field by field
 
-    def forward(
-        self, inputs: Any, categories: Table, history_keys: Table | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, inputs: Any, categories: Table, history_keys: Table | None = None) -> tuple[Tensor, Tensor]:
         """The embeddings, and how much of the id's is its own."""
         parts = [categories(inputs.rows[:, 1:])] if len(self.side.tokens) > 1 else []
         if self.side.lists:
@@ -50,9 +48,7 @@ class SideEmbedding(nn.Module):
         own, gate = self.ids(inputs.rows[:, 0], described)
         if history_keys:
             own = own + history_keys(inputs.rows[:, 0])
-        return (
-            own[:, None] if attributes is None else torch.cat([own[:, None], attributes], 1)
-        ) + self.rare, gate
+        return (own[:, None] if attributes is None else torch.cat([own[:, None], attributes], 1)) + self.rare, gate
 
 
 class Network(nn.Module):
@@ -132,8 +128,5 @@ class Network(nn.Module):
 
     def tensors(self, arrays: Bundle) -> Bundle:
         """A named tuple of arrays as one of tensors, on this network's device."""
-        parts = (
-            self.tensors(p) if isinstance(p, tuple) else torch.from_numpy(p).to(self.bias.device)
-            for p in arrays
-        )
+        parts = (self.tensors(p) if isinstance(p, tuple) else torch.from_numpy(p).to(self.bias.device) for p in arrays)
         return type(arrays)(*parts)

@@ -54,9 +54,9 @@ class VelfIds(PlainIds):
         prior_log_spread, log_ratio = self.log_spread(hidden), self.log_spreads(rows)
         divergence = divergence_from(offset / SCALE * torch.exp(-prior_log_spread), log_ratio)
         # An id is one draw from its prior however many rows it has, so its rows share its penalty.
-        shares = (
-            divergence + HYPER_PRIOR_WEIGHT * divergence_from(prior_mean, prior_log_spread)
-        ) / frequency.clamp(min=1)
+        shares = (divergence + HYPER_PRIOR_WEIGHT * divergence_from(prior_mean, prior_log_spread)) / frequency.clamp(
+            min=1
+        )
         self.penalty = KL_WEIGHT * shares.sum()
         noise = torch.exp(prior_log_spread + log_ratio) * torch.randn_like(offset)
         return SCALE * (prior_mean + noise) + offset, gate

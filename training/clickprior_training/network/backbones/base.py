@@ -41,9 +41,7 @@ class SplitLinear(nn.ModuleList):
     """A linear layer over all the fields, applied a part at a time. The results add up to the whole."""
 
     def __init__(self, shape: Shape, outputs: int) -> None:
-        super().__init__(
-            nn.Linear(n * shape.size, outputs, bias=part == 1) for part, n in enumerate(shape.parts)
-        )
+        super().__init__(nn.Linear(n * shape.size, outputs, bias=part == 1) for part, n in enumerate(shape.parts))
         for parameter in self.parameters():
             nn.init.normal_(parameter, std=(shape.fields * shape.size) ** -0.5 * (parameter.ndim - 1))
 

@@ -13,8 +13,7 @@ class DeepCrossing(Backbone):
         super().__init__(shape)
         width = shape.fields * shape.size
         self.units = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, inner), nn.ReLU(), nn.Linear(inner, width))
-            for inner in shape.hidden
+            nn.Sequential(nn.Linear(width, inner), nn.ReLU(), nn.Linear(inner, width)) for inner in shape.hidden
         )
         self.out = nn.Linear(width, 1)
 
