@@ -68,8 +68,8 @@ def test_telemetry_is_off_before_onnxruntime_loads_and_torch_stays_out(module):
     check = f"""
 import os, sys
 os.environ.pop("ORT_DISABLE_TELEMETRY")
-seen = []
-sys.addaudithook(lambda e, a: e == "import" and a[0] == "onnxruntime" and seen.append(os.getenv("ORT_DISABLE_TELEMETRY")))
+seen, wanted = [], ("import", "onnxruntime")
+sys.addaudithook(lambda e, a: (e, *a[:1]) == wanted and seen.append(os.getenv("ORT_DISABLE_TELEMETRY")))
 import {module}
 assert set(seen) == {{"1"}} and "torch" not in sys.modules
 """

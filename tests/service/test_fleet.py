@@ -57,7 +57,8 @@ def test_a_cluster_moves_slots_and_loses_a_primary_under_load(trained, home):
         before = totals(settings_in(home, url))
         with serving(home, url) as server, traffic(server) as (acknowledged, settles):
             source, target = (node.client.cluster("myid").decode() for node in (nodes[2], nodes[1]))
-            move = f"--cluster reshard 127.0.0.1:{nodes[1].port} --cluster-from {source} --cluster-to {target} --cluster-slots 600"
+            move = f"--cluster reshard 127.0.0.1:{nodes[1].port} --cluster-from {source} --cluster-to {target}"
+            move += " --cluster-slots 600"
             subprocess.run([program("redis-cli"), *move.split(), "--cluster-yes"], check=True, capture_output=True)
             settles()
             (replica,) = (node for node in nodes[3:] if node.client.info()["master_port"] == nodes[0].port)

@@ -64,7 +64,7 @@ PLAIN = {
     "lr": lambda model, v: whole(model.linear, v),
     "fm": lambda model, v: whole(model.linear, v) + sum(pairs(gained(model, v))).sum(),
     "deepfm": lambda model, v: whole(model.linear, v) + sum(pairs(gained(model, v))).sum() + deep(model, v),
-    "nfm": lambda model, v: whole(model.linear, v) + model.deep(sum(pairs(v))),
+    "nfm": lambda model, v: whole(model.linear, v) + model.deep(sum(pairs(gained(model, v)))),
     "afm": afm,
     "ffm": ffm,
     "deep_crossing": deep_crossing,

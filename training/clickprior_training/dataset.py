@@ -20,6 +20,8 @@ WINDOW_ROWS = 262_144
 """Rows are shuffled within windows of at most this many, and the windows are taken in time order."""
 VALIDATION_ROWS = 200_000
 """More validation rows than this are thinned evenly."""
+CALIBRATION_CLICKS = 5000
+"""This many clicks fix a mean to within about 1.4%."""
 SAMPLED_SMOOTHING = 5
 """A log that keeps one non-click in ten counts in tens, and live traffic in ones. So that the two look alike,
 its counts are smoothed over this many tens, and it gets no features that tell single impressions apart."""
@@ -87,10 +89,9 @@ class Dataset:
         return self._thinned(self.validation)
 
     def newest(self, rows: range) -> Window:
-        """The last of these rows, as many as there are validation rows."""
-        if rows.stop == self.validation.stop:
-            return self.validation_window
-        return self._thinned(rows[-len(self.validation) :])
+        """The last of these rows: as many as there are validation rows, or more if those have few clicks."""
+        wanted = max(len(self.validation), CALIBRATION_CLICKS * self.log.size // self.log.clicks)
+        return self.validation_window if rows == self.validation else self._thinned(rows[-wanted:])
 
     def _thinned(self, rows: range) -> Window:
         every, windows = -(-len(rows) // VALIDATION_ROWS), self._replay.windows(rows.start, rows.stop)

@@ -9,8 +9,7 @@ from scipy.special import expit, logit, xlogy
 from sklearn.metrics import roc_auc_score
 
 from clickprior.core.arrays import Array, Tokens, join, take
-from clickprior.core.cells import IMPRESSIONS, UNKNOWN
-from clickprior_training import ranks
+from clickprior_training import outages, ranks
 from clickprior_training.calibration import log_losses
 from clickprior_training.checkpoints import Checkpoint
 from clickprior_training.dataset import Dataset
@@ -121,7 +120,7 @@ def evaluate(learner: Learner, dataset: Dataset) -> Metrics:
             "test": len(dataset.test),
         },
         slices=slices(found, dataset),
-        without_store=_without_store(learner, dataset.validation_window),
+        without_store=_without_store(learner, dataset),
         reliability=[
             (
                 *np.average([found.probability[rows], found.label[rows]], 1, found.weight[rows]).tolist(),
@@ -134,27 +133,16 @@ def evaluate(learner: Learner, dataset: Dataset) -> Metrics:
     )
 
 
-def _sample(window: Window, size: int) -> Window:
-    return take(window, np.random.default_rng(0).permutation(len(window.rows.time))[:size])
-
-
-def _without_store(learner: Learner, validation: Window) -> dict[str, Slice]:
-    window, personal, measured = _sample(validation, 30_000), learner.features.keys.table["personal"], {}
-    for name, lost in (
-        ("store up", None),
-        ("ad counts cached", personal),
-        ("nothing cached", personal | True),
-    ):
-        if lost is not None:
-            window.readings.counts[:, lost, IMPRESSIONS] = UNKNOWN
-            window.readings.history[:], window.readings.memories[:] = 0, 0
-        measured[name] = measure(outcomes_of(window.rows, learner.probabilities(window)))
-    return measured
+def _without_store(learner: Learner, dataset: Dataset) -> dict[str, Slice]:
+    window = dataset.window(dataset.spans(dataset.test)[0]) if dataset.test else dataset.validation_window
+    stages = outages.worsening(window, learner.features, 30_000)
+    return {name: measure(outcomes_of(sample.rows, learner.probabilities(sample))) for name, sample in stages}
 
 
 def _importance(learner: Learner, validation: Window) -> dict[str, float]:
     """How far shuffling one field moves the scores: the log loss that it would add if they were the truth."""
-    window, features = _sample(validation, 2048), learner.features
+    features = learner.features
+    window = take(validation, np.random.default_rng(0).permutation(len(validation.rows.time))[:2048])
     slope, shift = learner.network.calibration.tolist()
     before = slope * learner.logits(window).astype(np.float64) + shift
     fields: dict[str, list[Array]] = {}

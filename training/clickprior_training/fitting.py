@@ -12,11 +12,12 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
 from clickprior.core.arrays import take
 from clickprior.errors import ModelError
-from clickprior_training import ranks, survey
+from clickprior_training import outages, ranks, survey
 from clickprior_training.calibration import fit_platt, log_losses
 from clickprior_training.checkpoints import Checkpoint, Position, Saved
 from clickprior_training.dataset import Dataset
@@ -108,6 +109,7 @@ class Fitting:
                 break
             at.epoch, at.windows = at.epoch + 1, 0
         network.load_state_dict(best)
+        self._calibrate_outages(validation)
         return at.curve
 
     def learn_newest(self, rows: range) -> None:
@@ -117,7 +119,8 @@ class Fitting:
         for _ in self.one_pass(rows, "Newest rows", optimiser := self.optimiser(), Position()):
             pass
         optimiser.use_average()
-        self._calibrate(self.dataset.newest(rows), slope=float(self.learner.network.calibration[0]))
+        self._calibrate(newest := self.dataset.newest(rows), slope=float(self.learner.network.calibration[0]))
+        self._calibrate_outages(newest)
 
     def one_pass(self, rows: range, name: str, optimiser: Optimiser, at: Position) -> Iterator[float | None]:
         """The rest of one pass. Yields its share halfway and at the end, and None wherever it could resume."""
@@ -152,10 +155,27 @@ class Fitting:
 
     def _calibrate(self, window: Window, slope: float | None = None) -> float:
         """Fit the network's calibration on these rows, and return their loss under it."""
-        own = self.learner.logits(window), window.rows.label, window.rows.weight + 1e-12
-        logits, label, weight = map(np.concatenate, zip(*ranks.gather(own), strict=True))
+        rows = window.rows
+        own = self.learner.logits(window), self.learner.position_terms(rows), rows.label, rows.weight + 1e-12
+        logits, positions, label, weight = map(np.concatenate, zip(*ranks.gather(own), strict=True))
         if not np.isfinite(logits).all():
             raise ModelError(_DIVERGED)
-        slope, shift = fit_platt(logits, label, weight, slope)
+        slope, shift = fit_platt(logits + positions, label, weight, slope)
+        loss = float(np.average(log_losses(slope * (logits + positions) + shift, label), weights=weight))
+        if positions.any():  # serving has no position, so it gets the one term that suits the log's mix of them
+            shift += slope * float(positions.mean())
+            shift += fit_platt(slope * logits + shift, label, weight, 1.0)[1]
         self.learner.network.calibration.copy_(torch.tensor([slope, shift]))
-        return float(np.average(log_losses(slope * logits + shift, label), weights=weight))
+        return loss
+
+    def _calibrate_outages(self, window: Window) -> None:
+        """Give degraded scores the mean that the same rows have with their counts."""
+        learner, usual = self.learner, np.empty(0)
+        slope, shift = learner.network.calibration.tolist()
+        for index, (_, sample) in enumerate(outages.worsening(window, learner.features, 5000)):
+            own = slope * learner.logits(sample) + shift, sample.rows.weight + 1e-12
+            logits, weight = map(np.concatenate, zip(*ranks.gather(own), strict=True))
+            if index == 0:
+                usual = expit(logits.astype(np.float64))
+            else:
+                learner.network.outage_shifts[index - 1] += fit_platt(logits, usual, weight, 1.0)[1] / slope

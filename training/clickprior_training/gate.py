@@ -14,9 +14,7 @@ def stalled(labels: Array, weights: Array, usual_rate: float) -> list[str]:
     """`labels` are those of the new rows, oldest first."""
     silent = int(np.argmax(labels[::-1] > 0)) if labels.any() else len(labels)
     if (due := float(weights[len(labels) - silent :].sum() * usual_rate)) > STALL_CLICKS * (1 + 3 * usual_rate):
-        return [
-            f"the click stream has stalled. The last {silent:,} impressions have no clicks, where about {due:,.0f} were due."
-        ]
+        return [f"the click stream has stalled: the last {silent:,} impressions have no clicks; {due:,.0f} were due."]
     clicks, due = weights @ labels, float(weights.sum() * usual_rate)
     if due > 2 * STALL_CLICKS and clicks < due / 4:
         return [

@@ -5,16 +5,14 @@ import torch
 from torch import Tensor
 
 from clickprior.core.arrays import Array, take
-from clickprior.core.cells import IMPRESSIONS, UNKNOWN
 from clickprior.core.features import Features, FeatureSpec
 from clickprior.core.vocabulary import Vocabulary
-from clickprior_training import survey
+from clickprior_training import outages, survey
 from clickprior_training.config import Config
+from clickprior_training.logs.rows import Rows
 from clickprior_training.network.network import Network
 from clickprior_training.replay import Window
 
-OUTAGE_SHARE = 0.03
-"""This share of rows is learnt as if the store were down, which keeps degraded scores calibrated."""
 PREDICT_ROWS = 2048
 POSITION_SCALE = 10
 """The position terms have far to go, and steps are sized for the many small weights."""
@@ -43,7 +41,7 @@ class Learner:
     def loss(self, batch: Window, unit_weight: float, random: np.random.Generator) -> Tensor:
         """Summed over a shuffled batch, which this changes."""
         network, rows = self.network, batch.rows
-        self._stage_outages(batch, random.binomial(len(rows.time), OUTAGE_SHARE))
+        outages.stage(batch, self.features, random)
         label, weight, position = (
             torch.from_numpy(column).to(network.bias.device)
             for column in (
@@ -57,18 +55,6 @@ class Learner:
             logit = logit + network.positions.index_select(0, position) * POSITION_SCALE
         return torch.nn.functional.binary_cross_entropy_with_logits(logit, label, weight, reduction="sum")
 
-    def _stage_outages(self, batch: Window, lost: int) -> None:
-        """The first rows lose the user's counts, half of them all counts, and a quarter the ad's attributes too."""
-        counts, history, memories = batch.readings
-        counts[:lost, self.features.keys.table["personal"], IMPRESSIONS] = counts[: lost // 2, :, IMPRESSIONS] = UNKNOWN
-        history[:lost], memories[:lost] = 0, 0
-        ad = take(batch.rows.ad, slice(lost // 4))
-        ad.tokens[:, 1:], ad.numbers[:], ad.weights[:] = (
-            self.features.ad_side.missing.tokens[:, 1:],
-            np.nan,
-            0,
-        )
-
     def _logit(self, window: Window) -> Tensor:
         inputs = self.features.inputs(window.rows.viewer, window.rows.ad, window.readings)
         logit: Tensor = self.network(self.network.tensors(inputs))
@@ -81,6 +67,9 @@ class Learner:
         starts = range(0, len(window.rows.time), PREDICT_ROWS)
         found = [self._logit(take(window, slice(start, start + PREDICT_ROWS))).cpu().numpy() for start in starts]
         return np.concatenate([np.empty(0, np.float32), *found])
+
+    def position_terms(self, rows: Rows) -> Array:
+        return self.network.positions.detach().cpu().numpy()[rows.position] * POSITION_SCALE
 
     def probabilities(self, window: Window) -> Array:
         logits = torch.from_numpy(self.logits(window)).to(self.network.bias.device)

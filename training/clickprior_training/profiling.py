@@ -34,7 +34,8 @@ def bare(name: str) -> str:
 def looks_like_time(values: pl.Series) -> bool:
     if values.dtype.is_temporal():
         return True
-    dates = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)([ T]|$)|^1[2-8]\d{8}(\d{3}){0,2}(\.\d+)?$"
+    dates = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)([ T]|$)"
+    dates += r"|^1[2-8]\d{8}(\d{3}){0,2}(\.\d+)?$"
     return bool(
         values.count()
         and values.head(1000).cast(pl.String).drop_nulls().str.contains(dates).all(ignore_nulls=False)
@@ -106,7 +107,8 @@ def _leak(values: pl.Series, numbers: Array | None, clicked: Array) -> str:
     shown, clicks, rate = np.bincount(groups), np.bincount(groups, clicked), clicked.mean()
     certain = (shown >= 30) & (clicks >= 0.98 * shown) & (shown * np.log(max(rate, 1e-9)) < -20)
     if clicks[certain].sum() > 0.02 * clicks.sum():
-        return f"some of its values nearly always come with a click, and hold {clicks[certain].sum() / clicks.sum():.0%} of all clicks"
+        share = clicks[certain].sum() / clicks.sum()
+        return f"some of its values nearly always come with a click, and hold {share:.0%} of all clicks"
     half = np.arange(len(groups)) % 2 == 0
     rates = (np.bincount(groups[half], clicked[half], len(shown)) + rate) / (
         np.bincount(groups[half], None, len(shown)) + 1

@@ -62,7 +62,8 @@ def quantise(manifest: Manifest, folder: Path, validation: Window) -> str:
     cost, shift = before.auc - after.auc, after.calibration / before.calibration - 1
     if not (kept := cost < AUC_COST and abs(shift) < CALIBRATION_COST):
         (folder / GRAPH).write_bytes(original)
-    return f"int8 is {'on' if kept else 'off'}: on validation rows it changes AUC by {-cost:+.5f} and the mean score by {shift:+.2%}."
+    effect = f"on validation rows it changes AUC by {-cost:+.5f} and the mean score by {shift:+.2%}"
+    return f"int8 is {'on' if kept else 'off'}: {effect}."
 
 
 def _feeds(model: Model, batches: list[Window]) -> Iterator[dict[str, Any]]:

@@ -43,8 +43,8 @@ class EventLog:
             raise Unavailable(f"The event log cannot be written ({reason}).") from None
 
     def _new_path(self) -> str:
-        now = time.time_ns()
-        return f"{self._folder}/{FORMAT}/{time.strftime('%Y-%m-%d', time.gmtime(now // 10**9))}/{now}-{secrets.token_hex(4)}.jsonl"
+        day = time.strftime("%Y-%m-%d", time.gmtime())
+        return f"{self._folder}/{FORMAT}/{day}/{time.time_ns()}-{secrets.token_hex(4)}.jsonl"
 
     def _append(self, content: bytes) -> None:
         hour = int(time.time() // 3600)

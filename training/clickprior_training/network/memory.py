@@ -12,10 +12,10 @@ class Dictionaries(nn.Module):
 
     mask: Tensor
 
-    def __init__(self, fields: int, keys: int, size: int) -> None:
+    def __init__(self, fields: int, keys: int, size: int, spread: float = 0.03) -> None:
         super().__init__()
         self.fields, self.size = fields, size
-        self.values = nn.Parameter(torch.randn(fields * keys, 1, size) * 0.03)
+        self.values = nn.Parameter(torch.randn(fields * keys, 1, size) * spread)
         self.register_buffer("mask", torch.eye(fields).repeat_interleave(keys, 0)[..., None], persistent=False)
 
     def forward(self, weights: Tensor) -> Tensor:

@@ -24,14 +24,15 @@ VIEWER, AD, PAIR = range(3)
 class SideEmbedding(nn.Module):
     """One side's id, categories, lists and numbers as [batch, fields, size]."""
 
-    def __init__(self, side: Side, size: int, velf: bool) -> None:
+    def __init__(self, side: Side, size: int, config: ModelConfig) -> None:
         super().__init__()
         self.side = side
         columns = [*side.tokens[1:], *side.lists, *side.numbers]
         self.fields = 1 + len(columns)
         self.described_by = [index for index, column in enumerate(columns) if column.source != "context"]
-        self.ids = (VelfIds if velf else PlainIds)(len(self.described_by), size)
-        self.numbers = Dictionaries(len(side.numbers), WIDTH, size)
+        self.ids = (VelfIds if config.cold_start == "velf" else PlainIds)(len(self.described_by), size)
+        by_value = config.numbers in ("scalar", "bucket_value")  # their weights are small, and vary little
+        self.numbers = Dictionaries(len(side.numbers), WIDTH, size, 0.5 if by_value else 0.03)
         self.rare = nn.Parameter(torch.randn(self.fields, size) * 0.01)  # what row 0 means, field by field
 
     def forward(self, inputs: Any, categories: Table, history_keys: Table | None = None) -> tuple[Tensor, Tensor]:
@@ -55,6 +56,7 @@ class Network(nn.Module):
     """The ad's part (`summarise`) depends on no request, so a service works it out once for each ad."""
 
     calibration: Tensor
+    outage_shifts: Tensor
 
     def __init__(self, features: Features, config: ModelConfig) -> None:
         super().__init__()
@@ -64,14 +66,15 @@ class Network(nn.Module):
         parts = [counts[0] + viewer_keys + History.FIELDS * history, counts[1], pair_keys]
         shape = Shape([part for part in parts if part], config.embedding_size, config.hidden)
         self.backbone = BACKBONES[config.name](shape)
-        size, velf = self.backbone.size, config.cold_start == "velf"
+        size = self.backbone.size
         self.categories = Table(size, spread=0.02)
-        self.viewer, self.ad = SideEmbedding(viewer, size, velf), SideEmbedding(ad, size, velf)
+        self.viewer, self.ad = SideEmbedding(viewer, size, config), SideEmbedding(ad, size, config)
         self.viewer_counts = Dictionaries(viewer_keys, features.viewer_counts.width, size)
         self.pair_counts = Dictionaries(pair_keys, features.pair_counts.width, size)
         self.history = History(size) if history else None
         self.positions = nn.Parameter(torch.zeros(POSITIONS))
         self.bias = nn.Parameter(torch.zeros(()))
+        self.register_buffer("outage_shifts", torch.zeros(2))  # while the user's counts are unknown, and the ad's
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
 
     def summarise(self, ad: Any) -> Share:
@@ -90,6 +93,11 @@ class Network(nn.Module):
         if self.pair_counts.fields:
             shares.append(self.backbone.share(PAIR, self.pair_counts(live.pair_counts), None))
         logit: Tensor = self.backbone(shares)
+        if self.viewer_counts.fields:  # the first entry of the first dictionary says that its count is unknown
+            shift = live.viewer_counts[:, :1] * self.outage_shifts[0]
+            logit = logit + (shift if owners is None else shift.index_select(0, owners))
+        if self.pair_counts.fields:
+            logit = logit + live.pair_counts[:, :1] * self.outage_shifts[1]
         return logit[:, 0] + self.bias
 
     def forward(self, inputs: Any) -> Tensor:

@@ -57,8 +57,8 @@ class Gains(nn.ParameterList):
     log with few clicks unless they start quiet.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        super().__init__(nn.Parameter(torch.full((fields,), 0.25)) for fields in shape.parts)
+    def __init__(self, shape: Shape, start: float = 0.25) -> None:
+        super().__init__(nn.Parameter(torch.full((fields,), start)) for fields in shape.parts)
 
     def applied(self, part: int, v: Tensor) -> Tensor:
         scaled: Tensor = v * self[part][:, None]
