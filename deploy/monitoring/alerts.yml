@@ -22,7 +22,7 @@ groups:
         for: 5m
         annotations: { summary: "Events are refused. Check Redis, the disk and the sender." }
       - alert: ClickpriorMiscalibrated
-        expr: abs(ln(max by (version) (clickprior_live_recent_calibration))) > ln(1.2) and max by (version) (delta(clickprior_live_predicted_clicks[1h])) > 200
+        expr: abs(ln(max by (version) (clickprior_live_recent_calibration))) > 0.18 and max by (version) (delta(clickprior_live_predicted_clicks[1h])) > 200
         for: 30m
         annotations: { summary: "Predicted and observed clicks are over 20% apart. Retrain, or check the click stream." }
       - alert: ClickpriorClicksStalled

@@ -90,14 +90,16 @@ def test_the_config_page_has_a_valid_example_and_every_key():
 def test_every_setting_is_documented_and_in_the_help():
     text, usage = (ROOT / "docs/operating.md").read_text(), run("serve", "--help").stdout
     for name in Settings.__dataclass_fields__:
-        assert (option := f"--{name.replace('_', '-')}") in usage
+        option = f"--{name.replace('_', '-')}"
+        assert option in usage
         assert option in text or f"CLICKPRIOR_{name.upper()}" in text
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / (path or page.name)).exists()
+        target = page.parent / (path or page.name)
+        assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -1,7 +1,7 @@
 """The schedule: passes over the training rows, stopped early on the best checkpoint, then calibrated.
 
 Embeddings memorise their rows in a second pass, while the dense weights are still learning. So each pass
-starts with fresh tables and keeps the dense weights (Fan et al., 2023).
+starts with fresh tables and keeps the dense weights (Liu et al., 2023).
 """
 
 import copy

@@ -1,0 +1,43 @@
+"""Every backbone and encoding, and VELF on and off, through `clickprior compare`'s own code."""
+
+from typing import get_args
+
+from benchmarks import sets
+
+from clickprior.cli import console
+from clickprior.core.number_features import NumberEncoding
+from clickprior_training import comparison
+from clickprior_training.config import BackboneName, load_config
+from clickprior_training.logs.reader import LogReader
+
+COUNTS = "masses,quantiles,smoothed,raw,masses+smoothed,smoothed+surprise+recency"
+SLICES = [f"{group} {party}" for party in ("users", "ads") for group in ("new", "infrequent", "warm")]
+
+
+def main() -> None:
+    for name, path in sets.chosen(__doc__).items():
+        config = load_config(path)
+        large = sum(len(rows.time) for rows in LogReader(config)) > 500_000
+        config = config.changed({"training": {"max_epochs": 1 if large else 2}})
+        vary = [f"name={','.join(get_args(BackboneName))}", f"counts={COUNTS}", "history=false", "cold_start=plain"]
+        if any(group.numbers for group in config.groups.values()):
+            vary.append(f"numbers={','.join(get_args(NumberEncoding))}")
+        variants = comparison.variants(config, vary, cross=False)
+        for ids in ("velf", "plain"):
+            variants[f"no counts or history, {ids}"] = config.changed(
+                {"model": {"counts": [], "history": False, "cold_start": ids}}
+            )
+        rows = []
+        for result in comparison.compare(config, variants):
+            gain = "{:+.4f} to {:+.4f}".format(*result.auc_gain) if result.auc_gain else ""
+            figures = [
+                result.validation_normalised_entropy,
+                result.slices["all"].auc,
+                *(result.slices[s].auc for s in SLICES),
+            ]
+            rows.append([result.name, *map(console.figure, figures), gain])
+        console.table([name, "Validation NE", "Test AUC", *SLICES, "Δ AUC, 95%"], rows)
+
+
+if __name__ == "__main__":
+    main()
