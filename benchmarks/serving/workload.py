@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import orjson
+import polars as pl
 import yaml
 from benchmarks.serving.load import EVENTS_PER_BATCH, LOAD_CORE, SERVER_CORE, write_bodies
 from benchmarks.sets import WORK
@@ -16,7 +17,7 @@ from tests.support.processes import ROOT, Redis, Server
 from clickprior.models.model_store import ModelStore
 from clickprior.settings import Settings
 from clickprior_training.backfilling import backfill
-from clickprior_training.config import Config, load_config
+from clickprior_training.config import load_config
 from clickprior_training.simulator import Simulator, World
 
 WORLD = World(rows=1_500_000, users=100_000, ads=10_000, ad_life_days=10, seed=2)
@@ -40,13 +41,21 @@ class Workload:
         # Users come as often as they do in the log, so most requests are from users with long histories.
         self._visits = simulator.latest(self.random, REQUESTS).sample(fraction=1, shuffle=True, seed=0).to_dicts()
 
-    def model_store(self, backbone: str = "deepfm", config: Config | None = None) -> Path:
-        """Trained once, and kept."""
+    def model_store(self, name: str = "deepfm", int8: bool = False) -> Path:
+        """Trained once, and kept. Backbones other than the default learn from few rows, since only speed is wanted."""
         from clickprior_training.training import train
 
-        path = self.folder / backbone
+        path = self.folder / (name + "-int8" * int8)
         if not ModelStore(str(path)).pointer().live:
-            train((config or self.config).changed({"model": {"name": backbone, **SIZE}}), ModelStore(str(path)))
+            changes = {
+                "model": {"name": name, "int8": int8, **SIZE},
+                "training": {"max_epochs": 1, "learn_newest": False},
+            }
+            config = self.config.changed(changes | {"split": {"validation": 0.03, "test": 0}})
+            if name != "deepfm":
+                pl.read_parquet(config.log.paths[0], n_rows=10_000).write_parquet(few := self.scratch / "few.parquet")
+                config = config.changed({"log": {"path": str(few)}, "split": {"validation": 0.1}})
+            train(config, ModelStore(str(path)))
         return path
 
     def viewer(self, number: int) -> dict[str, Any]:

@@ -78,8 +78,17 @@ class Ad(TypedDict, extra_items=Value | None):  # type: ignore[call-arg]
     id: Id
 
 
+@with_config(_STRICT)
+class InlineAd(TypedDict, extra_items=Value | None):  # type: ignore[call-arg]
+    """An id, unless the log had none, and attributes that win over the catalogue's."""
+
+    id: NotRequired[Id | None]
+
+
 Context = dict[str, Value | None]
-AdOrId = Annotated[Annotated[Id, Tag("as id")] | Annotated[Ad, Tag("as object")], Field(union_mode="left_to_right")]
+AdOrId = Annotated[
+    Annotated[Id, Tag("as id")] | Annotated[InlineAd, Tag("as object")], Field(union_mode="left_to_right")
+]
 
 
 _AD = TypeAdapter[Any](AdOrId, config=_STRICT)

@@ -25,6 +25,7 @@ def test_the_response_has_the_documented_shape(server):
     assert answer["degraded"] is False
     assert answer["model_version"] == server.http.get("/model").json()["live"]["version"]
     assert server.score({}, [])["scores"] == []
+    assert len(server.score({}, [{"topic": 1}])["scores"]) == 1
 
 
 def test_a_score_does_not_depend_on_the_other_ads(server):
@@ -116,7 +117,7 @@ def test_misspelt_attributes_are_reported(server):
         ("/score", '{"user": {"age": [1]}, "ads": ["a"]}', ["user", "age"]),
         ("/score", '{"ads": ["a", {"id": "b", "price": "free"}]}', ["ads", 1, "price"]),
         ("/score", '{"ads": ["a", {"id": "b", "tags": [[1]]}]}', ["ads", 1, "tags"]),
-        ("/score", '{"ads": [{"topic": 1}]}', ["ads", 0, "id"]),
+        ("/score", '{"ads": [{"id": [1]}]}', ["ads", 0, "id"]),
         ("/score", '{"ads": [true]}', ["ads", 0]),
         ("/score", '{"ads": [1e17]}', ["ads", 0]),
         ("/score", json.dumps({"ads": ["a" * 257]}), ["ads", 0]),

@@ -87,6 +87,9 @@ def test_counts_and_catalogue_are_rebuilt_after_redis_is_lost(log, trained, home
         for _ in range(2):
             backfill(trained[1], settings)
             assert totals(settings) == counted(log.rows.head(21_200))
+        redis.client.flushall()
+        backfill(log.config, settings)  # an export that repeats the logged events
+        assert totals(settings) == counted(log.rows)
         if dedupe_hours:
             assert server.send(events[:100])["duplicates"] == 100
 

@@ -133,7 +133,7 @@ def test_excess_requests_are_shed_and_sigterm_drains_the_rest(home):
             sorted((r.status_code, r.headers.get("retry-after")) for r in responses)
             == [(200, None)] * 4 + [(503, "1")] * 16
         )
-        server.process.wait(10)
+        assert server.process.wait(10) == 0
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")

@@ -10,6 +10,7 @@ import fsspec
 import pytest
 
 from clickprior.client import Client
+from clickprior.scorer import Scorer
 from clickprior_training.backfilling import backfill
 from tests.conftest import serving, settings_in
 from tests.support.logs import click, impression, totals
@@ -70,6 +71,17 @@ def test_a_cluster_moves_slots_and_loses_a_primary_under_load(trained, home):
             before[0] + 20 * len(acknowledged),
             before[1] + len(acknowledged),
         )
+
+
+@pytest.mark.parametrize("any_store", ["cluster"], indirect=True)
+def test_one_ad_with_all_the_traffic_adds_little_to_its_node(any_store, shared_cluster, home):
+    with Scorer(home / "model_store", home / "data", any_store.redis_url) as scorer:
+        for node in shared_cluster:
+            node.client.config_resetstat()
+        for start in range(0, 3000, 100):
+            scorer.send([impression(number, f"u{number}", "hot") for number in range(start, start + 100)])
+    commands = [node.client.info()["total_commands_processed"] for node in shared_cluster]
+    assert max(commands) - min(commands) < 2.3 * 3000  # its node keeps a receipt for each event, and does no more
 
 
 def test_sentinel_fails_over_and_repair_restores_what_the_replica_missed(trained, home):

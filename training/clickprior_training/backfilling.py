@@ -24,7 +24,7 @@ from clickprior.live import listings, tallies
 from clickprior.live.counter import Counter
 from clickprior.live.event_log import EventLog
 from clickprior.live.intake import SLICE_EVENTS
-from clickprior.live.ledger import Job, Ledger, amend, read_ledger
+from clickprior.live.ledger import MAX_KEYS, Job, Ledger, amend, read_ledger
 from clickprior.schemas import Event
 from clickprior.settings import Settings
 from clickprior.stores import names, with_store
@@ -43,6 +43,7 @@ SWITCH_SECONDS = 2.0
 """Long enough for every batch of events that was stamped before a new key was announced to reach the log."""
 RECORDS_PER_BUCKET = 500
 RECEIPT_SECONDS = 30 * 86_400
+_RECOUNTED = 1 << MAX_KEYS  # the bit that no key has
 
 
 @dataclass
@@ -87,7 +88,7 @@ class _Backfill:
             job = ledger.unfinished
         self.ledger, self.job = ledger, job
 
-        logged = SortedLog(self.events.rows(self.config.fields, self._is_bulk, owed=self._owed))
+        logged = SortedLog(self.events.rows(self.config.fields, lambda event: True, owed=self._owed))
         records, rows, events = self._count(log, coverage, logged)
         if len(records):
             await self._write(records)
@@ -115,10 +116,9 @@ class _Backfill:
         lost = event["store"] != self.ledger.id and event["store"] not in self.ledger.adopted
         return bool(lost and event["received"] >= self.job.recent_since)
 
-    def _is_bulk(self, event: Event) -> bool:
-        return not self._is_recent_and_lost(event)
-
     def _owed(self, event: Event) -> int:
+        if self._is_recent_and_lost(event):
+            return _RECOUNTED
         if event["store"] == self.ledger.id:
             ready = bits(self.ledger.keys.index(key) for key in self.ledger.ready)
             return bits(self.places) & ~ready & ~((1 << event["keys"]) - 1)  # type: ignore[no-any-return]
@@ -131,14 +131,15 @@ class _Backfill:
         """
         owed_events, live = 0, [np.empty(0, np.uint64)]
         for rows in logged.chunks(0, logged.size, CHUNK_ROWS):
-            owed_events += int(np.count_nonzero(rows.owed))
+            owed_events += int(np.count_nonzero(rows.owed[rows.owed != _RECOUNTED]))
             live.append(identities(rows))
         if not (coverage.owed_rows or owed_events):
             return Records(), 0, 0
         fields, places = self.config.fields, np.array(self.places, np.uint64)
         counts, owed = Counts(Keys(self.keys, fields.viewer_side, fields.ad_side)), Records()
         everything = coverage.owes_everything and not logged.size
-        chunks = chain(without(coverage.chunks(), np.concatenate(live)), logged.chunks(0, logged.size, CHUNK_ROWS))
+        bulk = (r._replace(weight=r.weight * (r.owed != _RECOUNTED)) for r in logged.chunks(0, logged.size, CHUNK_ROWS))
+        chunks = chain(without(coverage.chunks(), np.concatenate(live)), bulk)
         with self.progress("Counting", None) as advance:
             for due in Post(counts.keys, 0.0).drain(chunks):
                 added = counts.count(due.events, itemise=not everything and bool(due.owed.any()))

@@ -8,7 +8,7 @@ import numpy as np
 from clickprior.core.arrays import join, take
 from clickprior.core.count_features import Prior
 from clickprior.core.features import FeatureSpec
-from clickprior.core.keys import ALWAYS, HISTORY, Keys, with_builtins
+from clickprior.core.keys import Keys, with_builtins
 from clickprior.errors import InputError
 from clickprior_training import ranks, survey
 from clickprior_training.config import Config
@@ -53,9 +53,7 @@ class Dataset:
             raise InputError(f"The log has {kind} in column {config.log.label!r}. Training needs both outcomes.")
         fields = config.fields
         self.keys = Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side)
-        self._replay = Replay(
-            log, self.keys, config.counts.delay_seconds, ranks.place(), ALWAYS[HISTORY] in config.keys
-        )
+        self._replay = Replay(log, self.keys, config.counts.delay_seconds, ranks.place(), config.keys)
         self._kept: dict[range, Window] | None = {} if log.size - self.train.start <= kept_rows else None
 
     def spans(self, rows: range) -> list[range]:

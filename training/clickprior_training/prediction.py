@@ -37,10 +37,11 @@ def scores(model: Model, log: SortedLog, rows: range, delay_seconds: float) -> I
         )
         return window.rows, np.concatenate([model.score(own.viewer, own.ad, seen) for own, seen in batches])
 
-    threads = pl.thread_pool_size()
+    threads, spec = pl.thread_pool_size(), model.features.spec
+    replay = Replay(log, model.features.keys, delay_seconds, read_keys=spec.keys if spec.priors or spec.history else [])
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[tuple[Rows, Floats]]] = deque()
-        for window in Replay(log, model.features.keys, delay_seconds).windows(rows.start, rows.stop, WINDOW_ROWS):
+        for window in replay.windows(rows.start, rows.stop, WINDOW_ROWS):
             running.append(pool.submit(score, window))
             if len(running) > threads:
                 yield running.popleft().result()

@@ -1,13 +1,13 @@
 """A log played through the counts in time order, so that each row knows only what a service would have."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from clickprior.core.arrays import Array, Tokens, join, take
 from clickprior.core.counting import Counts, Events, Readings
-from clickprior.core.keys import HISTORY, USER, Keys
+from clickprior.core.keys import ALWAYS, HISTORY, USER, Key, Keys
 from clickprior.core.records import KEPT_PER_KEY
 from clickprior_training.logs.rows import Rows
 from clickprior_training.logs.sorted_log import SortedLog
@@ -73,11 +73,11 @@ class Replay:
         keys: Keys,
         delay_seconds: float,
         place: tuple[int, int] = (0, 1),
-        history: bool = True,
+        read_keys: Sequence[Key] = ALWAYS,
     ) -> None:
-        """At `place` (rank, ranks), windows have only the rows of that rank's users."""
+        """Windows have only the users of `place` (rank, ranks). Without `read_keys`, nothing is counted."""
         self.log, self.keys, self.delay_seconds, self._place = log, keys, delay_seconds, place
-        self._history_ads = KEPT_PER_KEY * history
+        self._counting, self._history_ads = bool(read_keys), KEPT_PER_KEY * (ALWAYS[HISTORY] in read_keys)
         self._restart()
 
     def _restart(self) -> None:
@@ -99,8 +99,11 @@ class Replay:
         """Play the next rows. Their own events wait until they would have arrived."""
         (rank, ranks), users = self._place, rows.viewer.tokens[:, 0]
         foreign = np.where(users == 0, rows.number.astype(np.uint64), users) % ranks != rank if ranks > 1 else None
-        due, shown, seen = self._post.deliver(rows, foreign)
         self.position += len(rows.time)
+        if not self._counting:
+            rows = rows if foreign is None else take(rows, ~foreign)
+            return Window(rows, Readings.blank(len(rows.time), len(self.keys.names), len(rows.time), 0))
+        due, shown, seen = self._post.deliver(rows, foreign)
         if foreign is not None or not read:
             own = slice(0) if foreign is None or not read else ~foreign
             rows, shown, seen = take(rows, own), take(shown, own), seen[own]

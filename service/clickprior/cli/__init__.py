@@ -1,5 +1,6 @@
 """The command: the only layer that prints. Commands import what they need, so that `--help` is quick."""
 
+import signal
 import sys
 
 import typer
@@ -31,6 +32,7 @@ app.add_typer(models.app, name="models")
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch folders are removed
     try:
         app()
     except ClickpriorError as error:

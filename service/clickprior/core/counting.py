@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickprior.core import cells
-from clickprior.core.arrays import Array, Floats, Tokens
+from clickprior.core.arrays import Array, Floats, Tokens, take
 from clickprior.core.cells import CELL, READING
 from clickprior.core.jit import kernel, step
 from clickprior.core.keys import AD, HISTORY, USER, Keys
@@ -13,6 +13,7 @@ from clickprior.core.records import KEPT_PER_KEY, Records, add, claim, find, pos
 
 # A memory is one ad in a user's history: float32 [MEMORY]. These are its offsets.
 SEEN, CLICKED, EXPECTED, AGE, MEMORY = range(5)
+_SLICE_EVENTS = 8192
 
 
 class Events(NamedTuple):
@@ -46,7 +47,7 @@ class Counts:
 
     def __init__(self, keys: Keys) -> None:
         self.keys = keys
-        self.records = Records()
+        self.records = Records(int(keys.table["personal"].sum()))
         self.total = np.zeros(1, CELL)
 
     def count(self, events: Events, *, itemise: bool = True) -> Array:
@@ -72,10 +73,16 @@ class Counts:
         readings: Readings,
         history_parts: Tokens,
     ) -> None:
-        records = self.records
-        records.reserve(events.cells.size, events.cells.size)
-        state = records.slots, records.pool, records.usage, self.total, self.keys.table
-        _replay(*state, *events, added, seen, rows.time, rows.cells, history_parts, *readings)
+        """A slice of the events at a time, because room has to be reserved for the worst that each could need."""
+        records, first_row = self.records, 0
+        for start in range(0, max(len(events.time), 1), _SLICE_EVENTS):
+            stop = min(start + _SLICE_EVENTS, len(events.time))
+            part, own = take(events, slice(start, stop)), slice(first_row, int(np.searchsorted(seen, stop, "right")))
+            records.reserve(part.cells.size, part.cells.size, crowded=len(part.time))
+            state = records.slots, records.pool, records.usage, self.total, self.keys.table
+            asked = seen[own] - start, rows.time[own], rows.cells[own], history_parts[own]
+            _replay(*state, *part, added[start:stop] if len(added) > 1 else added, *asked, *take(readings, own))
+            first_row = own.stop
 
 
 @kernel

@@ -80,9 +80,9 @@ class Column:
         return token(str(self))
 
     def token(self, value: Any) -> int:
-        """A missing id is 0. A missing category is a value like any other."""
+        """A missing user is 0, and is never counted. Anything else that is missing is a value like any other."""
         text = str(value) if type(value) is int else as_text(value)
-        return token(text, self.salt) if text or self.name != "id" else 0
+        return token(text, self.salt) if text or self.name != "id" or self.source != "user" else 0
 
     def items(self, value: Any) -> dict[int, float]:
         return {token(item, self.salt): weight for item, weight in as_weights(value, self.separator).items()}

@@ -24,22 +24,24 @@ class Records:
     slots: Array
     usage: Array
 
-    def __init__(self) -> None:
+    def __init__(self, personal_keys: int = 63) -> None:
+        self._most_room = 4 * KEPT_PER_KEY * personal_keys
         self.pool = np.empty(64, CELL)
         self.clear()
 
     def __len__(self) -> int:
         return int(self.usage[_RECORDS])
 
-    def reserve(self, records: int, cells: int) -> None:
-        """Make room for this many more. Pool memory costs nothing until it is written to."""
+    def reserve(self, records: int, cells: int, crowded: int | None = None) -> None:
+        """Make room for this many more, which touch at most `crowded` users. Unwritten memory costs nothing."""
         held, used = self.usage[:2].tolist()
         if 3 * (held + records) > 2 * len(self.slots):
             slots = np.zeros(1 << (3 * (held + records) // 2).bit_length(), SLOT)
             _rehash(self.slots, slots)
             self.slots = slots
-        if (worst := 3 * used + 4 * cells) > len(self.pool):  # every record may move to twice its room
-            pool = np.empty(2 * worst, CELL)
+        moves = min(2 * used, (records if crowded is None else crowded) * self._most_room)  # each to twice its room
+        if (worst := used + moves + 4 * cells) > len(self.pool):
+            pool = np.empty(worst + worst // 2, CELL)
             pool[:used].view(np.uint8)[:] = self.pool[:used].view(np.uint8)
             self.pool = pool
 

@@ -1,7 +1,9 @@
 """Starting the workers."""
 
 import os
+import signal
 import socket
+import sys
 from ipaddress import ip_address
 from tempfile import TemporaryDirectory
 
@@ -33,6 +35,7 @@ def check(settings: Settings, host: str, port: int, no_key: bool) -> None:
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     settings.bequeath()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once it has drained
     with TemporaryDirectory(prefix="clickprior-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # a worker is one thread of arithmetic

@@ -121,7 +121,7 @@ class Candidates:
         if slot >= len(self.listing):
             tables: list[Array] = [self.listing, self.revision, self.parts, self.rows, *self.summaries]
             self.listing, self.revision, self.parts, self.rows, *self.summaries = (_grown(t, slot + 1) for t in tables)
-        self.listing[slot] = self.catalogue.position(as_text(ad["id"]))
+        self.listing[slot] = self.catalogue.position(as_text(ad.get("id")))
         self._inline.append(ad)
         self._bytes += self._slot_bytes
         return slot

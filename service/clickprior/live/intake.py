@@ -109,7 +109,8 @@ def _checked(event: Any, index: int, fields: Fields, now: float, ignored: set[st
         _check(checked.setdefault("context", {}), fields.context, "context", ignored, "events", index, "context")
         ad = event["ad"]
         if type(ad) is dict:
-            checked["ad"] = _checked_ad(ad, fields.ad, ignored, "events", index, "ad")
+            _check(ad, fields.ad, "ad", ignored, "events", index, "ad")
+            checked["ad"] = {**ad, "id": as_text(ad.get("id"))}
         else:
             checked["ad"] = {"id": _id(ad, "events", index, "ad")}
     return checked  # type: ignore[no-any-return]

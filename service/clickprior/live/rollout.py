@@ -115,9 +115,9 @@ class Rollout:
         catalogue, until = self._gatherer.catalogue, time.monotonic() + WARM_SECONDS
         candidates = self._gatherer.candidates[model] = Candidates(model, catalogue)
         ad_ids = list(catalogue.positions)
-        for start in range(0, len(ad_ids), 32):
-            candidates.encode(candidates.slots([ad_ids[start : start + 32]]))
-            await asyncio.sleep(0)
+        for start in range(0, len(ad_ids), 16):
+            candidates.encode(candidates.slots([ad_ids[start : start + 16]]))
+            await asyncio.sleep(0.001)
             if time.monotonic() > until:
                 break
 

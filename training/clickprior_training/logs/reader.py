@@ -99,7 +99,7 @@ class LogReader:
     def _attributes(self, frame: Frame, side: Side) -> Attributes:
         size, source = frame.rows.height, side.tokens[0].source
         id_name = self.ids[source]
-        ids = columns.tokens(frame, id_name, side.tokens[0]) if id_name else np.zeros(size, np.uint64)
+        ids = columns.tokens(frame, id_name, side.tokens[0]) if id_name else side.missing.tokens[:, 0].repeat(size)
         joined = np.zeros(size, np.int64)
         if source in self.tables:
             joined = self.tables[source].rows(ids)

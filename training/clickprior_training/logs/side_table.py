@@ -26,7 +26,7 @@ class SideTable:
             raise InputError(f"{path}: has no rows.")
         ids = np.concatenate([columns.tokens(frame, id_name, id_column) for frame in frames])
         whole = Frame(files[0], pl.concat([frame.rows for frame in frames], how="diagonal_relaxed"))
-        whole.refuse_any(id_name, ids == 0, "is no id. Give the row one, or remove it.")
+        whole.refuse_any(id_name, ids == id_column.token(None), "is no id. Give the row one, or remove it.")
         distinct, firsts, groups = np.unique(ids, return_index=True, return_inverse=True)
         if len(distinct) < len(ids):
             self._refuse_conflicts(whole, id_name, firsts[groups])
