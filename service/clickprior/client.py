@@ -35,6 +35,8 @@ class Client:
         retry_seconds: float = 30.0,
     ) -> None:
         """Writes are repeated for up to `retry_seconds`. Scoring is not: a late score is worth nothing."""
+        if not url.startswith(("http://", "https://")):
+            raise InputError(f"{url!r} must start with http:// or https://.")
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
         limits = httpx.Limits(max_keepalive_connections=100, keepalive_expiry=50)
         self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout_seconds, limits=limits)

@@ -1,5 +1,6 @@
 """The service without HTTP, for notebooks and batch jobs."""
 
+import os
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -35,17 +36,27 @@ class Scorer:
 
     def __init__(
         self,
-        model_store: str | Path = Settings.model_store,
-        data_dir: str | Path = Settings.data_dir,
+        model_store: str | Path | None = None,
+        data_dir: str | Path | None = None,
         redis_url: str | None = None,
     ) -> None:
-        self._service = Service(Settings(str(model_store), Path(data_dir), redis_url, deadline_ms=5000))
+        """What is not given comes from the CLICKPRIOR_* variables, as it does for the commands."""
+        settings = Settings(
+            str(model_store or os.environ.get("CLICKPRIOR_MODEL_STORE") or Settings.model_store),
+            Path(data_dir or os.environ.get("CLICKPRIOR_DATA_DIR") or Settings.data_dir),
+            redis_url or os.environ.get("CLICKPRIOR_REDIS_URL"),
+            os.environ.get("CLICKPRIOR_EVENT_LOG"),
+            deadline_ms=5000,
+        )
+        self._service = Service(settings)
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
             stack.enter_context(self._portal.wrap_async_context_manager(self._service.running()))
             if self._service.rollout.lineup.live is None:
                 reasons = " ".join(self._service.rollout.refused.values())
-                raise ModelError(reasons or f"{model_store} has no live version. Run `clickprior train CONFIG`.")
+                raise ModelError(
+                    reasons or f"{settings.model_store} has no live version. Run `clickprior train CONFIG`."
+                )
             self.close = stack.pop_all().close
 
     def score(

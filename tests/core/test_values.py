@@ -11,7 +11,8 @@ from clickprior.core.values import as_number, as_text, as_weights, token
 @pytest.mark.parametrize(
     ("value", "text"),
     [(7, "7"), (7.0, "7"), ("7", "7"), ("7.0", "7"), (" 7 ", "7"), ("007", "007"), (0.5, "0.5"), (True, "true"),
-     ("True", "true"), (None, ""), (math.nan, ""), ("NULL", ""), ("NA", "NA"), (2**64 + 1, "18446744073709551617")],
+     ("True", "true"), (None, ""), (math.nan, ""), ("NULL", ""), ("NA", "NA"),
+     ("e\u0301\xa0a", "\xe9 a"), (2**64 + 1, "18446744073709551617")],
 )  # fmt: skip
 def test_one_value_has_one_text(value, text):
     assert as_text(value) == text

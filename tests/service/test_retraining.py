@@ -51,6 +51,7 @@ def test_retraining_continues_from_the_live_model_and_promotes(log, trained, hom
         first,
     )
     assert models.metrics(second)["rows"] == {"training": 3840, "validation": 480, "test": 480}
+    assert retrain(settings_in(home)).summary.startswith("Nothing to do: 0 impressions")
     with borrowed(models, first) as old, borrowed(models, second) as new:
         tokens, rows = old.features.vocabulary.entries()
         assert (new.features.vocabulary.rows(tokens) == rows).all()

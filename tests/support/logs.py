@@ -3,7 +3,7 @@
 import polars as pl
 
 from clickprior.live import tallies
-from clickprior.stores import names, with_store
+from clickprior.stores import with_store
 from clickprior_training.config import load_config
 from clickprior_training.simulator import Simulator, World
 
@@ -60,10 +60,5 @@ def click(number, **more):
 
 def totals(settings):
     """Impressions and clicks in the store."""
-
-    async def read(store):
-        await store.read([names.LEDGER])
-        return tallies.total_of(await store.read(names.records(tallies.copies(tallies.TOTAL, store))))[0]
-
-    total = with_store(settings, read)
+    total = with_store(settings, tallies.read_total)[0]
     return total["impressions"][0], total["clicks"][0]

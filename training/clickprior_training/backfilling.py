@@ -16,7 +16,7 @@ import numpy as np
 
 from clickprior.core.cells import IDLE_SECONDS
 from clickprior.core.counting import Counts
-from clickprior.core.keys import AD, Keys, with_builtins
+from clickprior.core.keys import AD, Key, Keys, with_builtins
 from clickprior.core.records import Records, split
 from clickprior.core.values import token
 from clickprior.errors import InputError
@@ -52,6 +52,7 @@ class Backfilled:
     known_rows: int
     events: int
     ads: int
+    new_keys: list[Key]
 
 
 def backfill(
@@ -102,7 +103,7 @@ class _Backfill:
                 ledger.adopted[store] = sorted({*ledger.adopted.get(store, []), *self.places})
 
         await amend(self.store, self.keys, finish)
-        return Backfilled(rows, log.size - rows, events, ads)
+        return Backfilled(rows, log.size - rows, events, ads, [k for k in self.keys if k not in ledger.ready])
 
     async def _announce(self) -> Ledger:
         """From now on the service counts our keys too, and the log says for each event whether it did."""
@@ -184,7 +185,10 @@ class _Backfill:
         with self.progress("Recounting", None) as advance:
             for events in batches(recent, 200_000):
                 for part in batches(iter(sorted(events, key=itemgetter("timestamp"))), SLICE_EVENTS):
-                    counted += sum(await counter.count(part))
+                    new = await counter.count(part)
+                    counted += sum(
+                        fresh and event["type"] == "impression" for fresh, event in zip(new, part, strict=True)
+                    )
                     advance(len(part))
         return counted
 

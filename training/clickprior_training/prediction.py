@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from clickprior.core.arrays import Floats, take
+from clickprior.errors import InputError
 from clickprior.models.model import Model
 from clickprior_training.config import Config
 from clickprior_training.logs.reader import LogReader
@@ -50,6 +51,8 @@ def scores(model: Model, log: SortedLog, rows: range, delay_seconds: float) -> I
 
 def predict(config: Config, model: Model, out: Path, progress: Progress = quiet) -> int:
     """Write the column `score` in the log's row order, and return its length."""
+    if {".csv", ".tsv", ".json", ".jsonl", ".txt"} & {suffix.lower() for suffix in out.suffixes}:
+        raise InputError(f"--out {out}: scores are written as Parquet. Name the file .parquet.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".clickprior-", dir=out.parent) as folder:
         log = SortedLog(LogReader(for_model(config, model)), progress)

@@ -60,9 +60,9 @@ def retrain(
 
         log = read(config)
         first = log.rows_until(live.manifest.learnt_until)
-        if log.size - first < FEWEST_NEW_ROWS:
+        if (unread := log.size - log.rows_until(live.manifest.read_until)) < FEWEST_NEW_ROWS:
             return Outcome(
-                f"Nothing to do: {log.size - first} impressions are newer than version {live.version} and past their "
+                f"Nothing to do: {unread} impressions are newer than version {live.version} and past their "
                 f"{window_seconds:g} s window for a click, and retraining needs {FEWEST_NEW_ROWS}.",
                 [],
             )
@@ -89,7 +89,10 @@ def retrain(
     if models.pointer().live != live.version:
         return Outcome(summary, [f"another version went live meanwhile, so {version} was kept but not promoted."])
     promotion.promote(settings, version)
-    return Outcome(f"{summary} Promoted.", [], version)
+    worse = np.average(new.losses - old.losses, weights=new.weight) > 0
+    return Outcome(
+        f"{summary} Promoted{', since the difference is within one standard error' * bool(worse)}.", [], version
+    )
 
 
 def _stalled(log: SortedLog, first: int) -> list[str]:

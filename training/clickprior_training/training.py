@@ -109,6 +109,7 @@ def sealed(fitting: Fitting, metrics: Metrics, models: ModelStore, parent: str |
         features=learner.features.spec,
         config=learner.config.model_dump(mode="json"),
         learnt_until=dataset.log.time_of(last - 1),
+        read_until=dataset.log.last_time,
         parent=parent,
     )
     with models.draft() as folder:

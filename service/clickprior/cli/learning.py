@@ -159,6 +159,7 @@ def backfill(
 ) -> None:
     """Load a log's counts and ads into the store, and what it lacks of the event log. Safe to run again."""
     from clickprior.cli import console
+    from clickprior.core.keys import describe
     from clickprior_training import backfilling
     from clickprior_training.inference import read_config
 
@@ -168,8 +169,10 @@ def backfill(
     done = backfilling.backfill(read_config(config), settings, console.progress, overlap, repair)
     print(
         f"Counted {done.rows:,} rows of the log ({done.known_rows:,} were counted already) "
-        f"and {done.events:,} logged events. Stored {done.ads:,} ads."
+        f"and {done.events:,} logged impressions. Stored {done.ads:,} ads."
     )
+    if done.new_keys:
+        print(f"New keys: {', '.join(map(describe, done.new_keys))}. Rows that were known went to these alone.")
 
 
 def retrain(

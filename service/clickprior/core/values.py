@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+import unicodedata
 from decimal import Decimal
 from typing import Any
 
@@ -21,7 +22,7 @@ _NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n"}
 def as_text(value: Any) -> str:
     """An id or category as text: 7, 7.0 and "7" are one value, and "007" is another. Missing is ""."""
     if type(value) is str:
-        text = value.strip()
+        text = value.strip() if value.isascii() else unicodedata.normalize("NFC", value).replace("\xa0", " ").strip()
         if "." in text and (whole := _WHOLE.fullmatch(text)):
             return whole[1]
         return _SPELLINGS.get(text, text)

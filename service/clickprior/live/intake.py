@@ -15,7 +15,6 @@ from clickprior.live.counter import Counter, OnCounted
 from clickprior.live.event_log import EventLog
 from clickprior.schemas import AdsRequest, AdsResponse, Event, EventsRequest, EventsResponse, seconds
 from clickprior.settings import Settings
-from clickprior.stores import names
 from clickprior.stores.base import Store
 
 CLOCK_SLACK_SECONDS = 300
@@ -49,12 +48,9 @@ class Intake:
         limit = now + CLOCK_SLACK_SECONDS
         if any(event["timestamp"] > limit for event in events):
             # A store that was backfilled from a log ahead of the clock, a simulated one say, keeps that log's time.
-            await self._store.read([names.LEDGER])
-            total = tallies.total_of(await self._store.read(names.records(tallies.copies(tallies.TOTAL, self._store))))
-            ahead = total["last"][0] > limit + CLOCK_SLACK_SECONDS
-            for index, event in sorted(enumerate(events), key=lambda pair: pair[1]["timestamp"]):
-                if ahead:
-                    limit = max(limit, total["last"][0] + 86_400)
+            newest = (await tallies.read_total(self._store))["last"][0]
+            limit = newest + 86_400 if newest > limit + CLOCK_SLACK_SECONDS else limit
+            for index, event in enumerate(events):
                 if event["timestamp"] > limit:
                     raise FieldError("is in the future; check the sender's clock", "events", index, "timestamp")
 

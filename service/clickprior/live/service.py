@@ -58,6 +58,7 @@ class Scored(NamedTuple):
 
 class Service:
     def __init__(self, settings: Settings) -> None:
+        self._store_name = "Redis" if settings.redis_url else f"The embedded store in {settings.data_dir}"
         self.store, self.meter = open_store(settings), Meter()
         self.gatherer = Gatherer(SharedReads(self.store, settings.deadline_ms / 1000))
         self.intake = Intake(settings, self.store, self.gatherer.refresh)
@@ -87,6 +88,13 @@ class Service:
         gathered = await self.gatherer.gather(model, [ScoreRequest(user={"id": "-"}, ads=["-"])])
         model.run(gathered.inputs())
         self.intake.counter.warm_up()
+        with suppress(Unavailable):
+            shown = (await tallies.read_total(self.store))["impressions"][0, 0]
+            if shown or not model.features.spec.priors:
+                logger.info("%s has counted %d impressions.", self._store_name, shown)
+            else:
+                advice = "Run `clickprior backfill CONFIG`, or check --redis-url."
+                logger.warning("%s is empty, so every user and ad scores as new. %s", self._store_name, advice)
 
     async def score(self, request: ScoreRequest) -> Scored:
         lineup = self.rollout.lineup

@@ -43,6 +43,15 @@ def total_of(stored: Sequence[bytes | None]) -> Array:
     return np.array([added_up(stored).get(_COUNTED, np.zeros((), CELL))], CELL)
 
 
+async def read_total(store: Store) -> Array:
+    return total_of(await _read_copies(store, TOTAL))
+
+
+async def _read_copies(store: Store, tally: int) -> list[bytes | None]:
+    await store.read([names.LEDGER])  # finds out whether the store is sharded
+    return await store.read(names.records(copies(tally, store)))
+
+
 def as_total(cells: Array) -> Array:
     return _relabelled(cells, _COUNTED, cells["expected"][:, 0])
 
@@ -81,8 +90,7 @@ async def add_shadowing(store: Store, version: str, sums: Array, now: float) -> 
 
 
 async def report(store: Store, version: str) -> tuple[Outcomes | None, Shadowing | None]:
-    await store.read([names.LEDGER])  # finds out whether the store is sharded
-    cells = added_up(await store.read(names.records(copies(tally_of(version), store))))
+    cells = added_up(await _read_copies(store, tally_of(version)))
     outcomes = shadowing = None
     if (cell := cells.get(_COUNTED)) is not None:
         clicks, predicted = cell["clicks"], cell["expected"]

@@ -23,6 +23,7 @@ class Manifest(BaseModel):
     features: FeatureSpec
     config: dict[str, Any]
     learnt_until: float  # the time of the newest row that the weights have seen
+    read_until: float  # of the newest row that training had, which may have been kept for the gate
     parent: str | None = None  # the version that training continued from
     checksums: dict[Name, str] = {}  # SHA-256 of every other file
     checksum: str = ""  # of all the above

@@ -44,7 +44,11 @@ def numbers(frame: Frame, name: str) -> Array:
     if values.dtype == pl.String and values.str.contains(",", literal=True).any():
         # A comma is a decimal mark if some value shows that it cannot be grouping thousands.
         decimal, grouped = values.str.contains(r"^-?\d+,\d+$"), values.str.contains(r"^-?[1-9]\d{0,2},\d{3}$")
-        if (decimal & ~grouped).any() and not values.str.contains(".", literal=True).any():
+        if (decimal & ~grouped).any():
+            pointed = values.str.contains(".", literal=True)
+            frame.refuse_any(
+                name, pointed, "has a point, where other rows have decimal commas. Use one mark, and no grouping."
+            )
             values = values.str.replace(",", ".", literal=True)
             frame = Frame(frame.file, frame.rows.with_columns(values))
     if values.dtype.is_numeric() or values.dtype == pl.String:

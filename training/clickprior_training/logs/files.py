@@ -114,11 +114,16 @@ class File:
             raise InputError(f"{self.path}: has {len(matches)} columns called {name!r}. Rename all but one.")
         return matches[0] if matches else None
 
-    def require(self, name: str, elsewhere: str = "") -> str:
+    def require(self, name: str, beside: "File | None" = None) -> str:
+        """`beside` is the side table that might have had it."""
         if (own := self.spelling(name)) is None:
-            near = get_close_matches(name, self.names, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else "If it has no header, list its [log] columns."
-            raise InputError(f"{self.path}: has no column {name!r}{elsewhere}. It has {self.names[:60]}. {hint}")
+            known = self.names + (beside.names if beside else [])
+            near = get_close_matches(name, known, n=2)
+            hint = f"Did you mean {' or '.join(map(repr, near))}?" if near else f"The columns are {known[:60]}."
+            if any(re.fullmatch(r"[\d.]+", other) for other in self.names):
+                hint += " If it has no header, name them in [log] columns."
+            nor = f", nor has {beside.path}" if beside else ""
+            raise InputError(f"{self.path}: has no column {name!r}{nor}. {hint}")
         return own
 
     def frames(self, columns: Collection[str]) -> Iterator[Frame]:
@@ -150,7 +155,9 @@ class File:
 
     def _json_object(self, number: int, line: bytes) -> dict[str, Any]:
         try:
-            if isinstance(value := orjson.loads(_NAN.sub(rb"\1null", line)), dict):
+            if isinstance(
+                value := orjson.loads(_NOT_FINITE.sub(lambda found: found[1] + _AS_JSON[found[2]], line)), dict
+            ):
                 return value
         except orjson.JSONDecodeError:
             pass
@@ -234,7 +241,8 @@ class File:
 
 
 _DAMAGE = (zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-_NAN = re.compile(rb'("\s*:\s*)(?:NaN|-?Infinity)(?=\s*[,}])')
+_NOT_FINITE = re.compile(rb'("\s*:\s*)(NaN|-?Infinity)(?=\s*[,}])')
+_AS_JSON = {b"NaN": b"null", b"Infinity": b"1e308", b"-Infinity": b"-1e308"}
 
 
 def _numbered_lines(stream: Any, size: int) -> Iterator[tuple[Sequence[int], Sequence[bytes]]]:

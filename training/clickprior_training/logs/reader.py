@@ -46,7 +46,7 @@ class LogReader:
             for source, name in attributes:
                 table = self.tables.get(source)
                 if not (table and name in table.names):
-                    file.require(name, f", nor has {table.path}" if table else "")
+                    file.require(name, table.frame.file if table else None)
             for frame in file.frames({*needed, *(name for _, name in attributes if file.spelling(name))}):
                 yield self._rows(frame)
                 count += frame.rows.height
