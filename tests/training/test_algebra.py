@@ -57,7 +57,7 @@ def dcn_v2(model, v):
 
 def wide(model, v):
     crosses = sum(model.crosses.weight[user * wide_deep.STRIDE + ad] for user in (0, 4, 5) for ad in (0, 6))
-    return whole(model.linear, v) + crosses + deep(model, v)
+    return whole(model.linear, v) + crosses * wide_deep.CROSS_SCALE + deep(model, v)
 
 
 PLAIN = {

@@ -8,6 +8,8 @@ from clickprior_training.network.backbones.lr import LR
 from clickprior_training.network.table import Table
 
 BUCKETS, STRIDE = 1_000_003, 7_919
+CROSS_SCALE = 0.1
+"""A row has dozens of crosses, and each takes a full step at once."""
 
 
 class WideDeep(LR):
@@ -29,5 +31,5 @@ class WideDeep(LR):
     def forward(self, shares: list[Share]) -> Tensor:
         linear, first = total([share[:2] for share in shares])
         buckets = (shares[0][2][:, :, None] * STRIDE + shares[1][2][:, None, :]) % BUCKETS
-        logit: Tensor = linear + self.crosses(buckets.flatten(1)).sum(1) + self.rest(first)
+        logit: Tensor = linear + self.crosses(buckets.flatten(1)).sum(1) * CROSS_SCALE + self.rest(first)
         return logit
