@@ -5,6 +5,9 @@ from scipy import optimize, special
 
 from clickprior.core.arrays import Array
 
+SLOPE_DOUBT, SHIFT_DOUBT = 0.1, 0.5
+"""How far from 1 and from 0 a trained network's slope and shift may plausibly be."""
+
 
 def log_losses(logits: Array, labels: Array) -> Array:
     losses: Array = np.logaddexp(0, logits) - labels * logits
@@ -21,7 +24,7 @@ def fit_platt(logits: Array, labels: Array, weights: Array, slope: float | None 
     def loss(point: Array) -> tuple[float, Array]:
         scaled = point[0] * spread + centre + point[1]
         errors = weights * (special.expit(scaled) - labels)
-        pull = np.array([25.0, 4.0]) * (point - [1, 0])
+        pull = np.array([SLOPE_DOUBT, SHIFT_DOUBT]) ** -2.0 * (point - [1, 0])
         value = weights @ log_losses(scaled, labels) + pull @ (point - [1, 0]) / 2
         return value, np.array([errors @ spread, errors.sum()]) + pull
 

@@ -20,8 +20,8 @@ WINDOW_ROWS = 262_144
 """Rows are shuffled within windows of at most this many, and the windows are taken in time order."""
 VALIDATION_ROWS = 200_000
 """More validation rows than this are thinned evenly."""
-CALIBRATION_CLICKS = 5000
-"""This many clicks fix a mean to within about 1.4%."""
+CALIBRATION_CLICKS = 2000
+"""This many clicks fix a mean to within about 2%."""
 SAMPLED_SMOOTHING = 5
 """A log that keeps one non-click in ten counts in tens, and live traffic in ones. So that the two look alike,
 its counts are smoothed over this many tens, and it gets no features that tell single impressions apart."""
@@ -86,10 +86,11 @@ class Dataset:
     def validation_window(self) -> Window:
         return self._thinned(self.validation)
 
-    def newest(self, rows: range) -> Window:
-        """The last of these rows: as many as there are validation rows, or more if those have few clicks."""
+    def newest(self, stop: int) -> Window:
+        """The rows before `stop`: as many as there are validation rows, or more if those have few clicks."""
         wanted = max(len(self.validation), CALIBRATION_CLICKS * self.log.size // self.log.clicks)
-        return self.validation_window if rows == self.validation else self._thinned(rows[-wanted:])
+        rows = range(max(0, stop - wanted), stop)
+        return self.validation_window if rows == self.validation else self._thinned(rows)
 
     def _thinned(self, rows: range) -> Window:
         every, windows = -(-len(rows) // VALIDATION_ROWS), self._replay.windows(rows.start, rows.stop)

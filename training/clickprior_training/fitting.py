@@ -29,6 +29,8 @@ from clickprior_training.replay import Window
 logger = logging.getLogger("clickprior")
 LEAST_GAIN = 2e-4
 """A pass that lowers the validation loss by a smaller share than this is the last."""
+GOING_ON_RATE = 0.2
+"""Weights that are trained already take steps this much smaller, or a few new rows would only shake them."""
 _DIVERGED = "The loss is no longer finite, so nothing was published. Lower [training] learning_rate."
 
 
@@ -68,16 +70,16 @@ class Fitting:
         with torch.no_grad():
             self.learner.network.bias.fill_(math.log((clicks + 0.5) / (others + 0.5)))
 
-    def optimiser(self) -> Optimiser:
-        rate = self.learner.config.training.learning_rate
+    def optimiser(self, trained: bool = False) -> Optimiser:
+        rate = self.learner.config.training.learning_rate * (GOING_ON_RATE if trained else 1)
         return Optimiser(self.learner.network, rate, self.dataset.train.stop / self._step_rows)
 
-    def fit(self, rows: range, epochs: int, saved: Saved) -> list[Checkpoint]:
+    def fit(self, rows: range, epochs: int, saved: Saved, trained: bool = False) -> list[Checkpoint]:
         """Leaves the network at its best checkpoint, calibrated, and returns the learning curve."""
         network, validation, optimiser = (
             self.learner.network,
             self.dataset.validation_window,
-            self.optimiser(),
+            self.optimiser(trained),
         )
         at, best = Position(), dict[str, Tensor]()
         if resumed := saved.load():
@@ -116,10 +118,10 @@ class Fitting:
         """One pass over rows that were held out. The slope stays, and the mean is set on the newest rows."""
         torch.manual_seed(self.learner.config.training.seed)
         self.learner.admit(survey.tally(self.dataset.chunks(rows)))
-        for _ in self.one_pass(rows, "Newest rows", optimiser := self.optimiser(), Position()):
+        for _ in self.one_pass(rows, "Newest rows", optimiser := self.optimiser(trained=True), Position()):
             pass
         optimiser.use_average()
-        self._calibrate(newest := self.dataset.newest(rows), slope=float(self.learner.network.calibration[0]))
+        self._calibrate(newest := self.dataset.newest(rows.stop), slope=float(self.learner.network.calibration[0]))
         self._calibrate_outages(newest)
 
     def one_pass(self, rows: range, name: str, optimiser: Optimiser, at: Position) -> Iterator[float | None]:

@@ -87,7 +87,7 @@ def fit(
     fitting.learner.admit(dataset.tallies)
     # The tables of a parent hold what older rows taught, so there is no second pass to start them afresh.
     epochs = 1 if parent else config.training.max_epochs or most_epochs(len(rows))
-    return fitting, fitting.fit(rows, epochs, saved or Saved(None))
+    return fitting, fitting.fit(rows, epochs, saved or Saved(None), trained=parent is not None)
 
 
 def finish(fitting: Fitting, curve: list[Checkpoint], stop: int) -> Metrics:
