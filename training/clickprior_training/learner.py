@@ -69,7 +69,8 @@ class Learner:
         return np.concatenate([np.empty(0, np.float32), *found])
 
     def position_terms(self, rows: Rows) -> Array:
-        return self.network.positions.detach().cpu().numpy()[rows.position] * POSITION_SCALE
+        terms: Array = self.network.positions.detach().cpu().numpy()[rows.position]
+        return terms * POSITION_SCALE
 
     def probabilities(self, window: Window) -> Array:
         logits = torch.from_numpy(self.logits(window)).to(self.network.bias.device)
