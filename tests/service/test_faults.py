@@ -85,12 +85,15 @@ def test_totals_are_exact_through_lost_replies_repeats_and_kills(home):
         ):
             twice = [batch for number, batch in enumerate(batches) for _ in range(1 + (number % 5 == 0))]
             sending = [pool.submit(lambda batch: sent.append(client.send(batch)), batch) for batch in twice]
-            for progress, victim in ((50, server), (150, redis), (250, server), (350, redis)):
-                wait_until(lambda: len(sent) >= progress, 120)  # noqa: B023
-                victim.kill()
-                victim.start()
-            for future in sending:
-                future.result()
+            try:
+                for progress, victim in ((50, server), (150, redis), (250, server), (350, redis)):
+                    wait_until(lambda: len(sent) >= progress, 120)  # noqa: B023
+                    victim.kill()
+                    victim.start()
+                for future in sending:
+                    future.result()
+            finally:
+                pool.shutdown(cancel_futures=True)
         assert proxy.dropped > 10
         assert totals(settings_in(home, redis.url)) == (shown, shown / 4)
     assert len(logged_ids(home)) == shown

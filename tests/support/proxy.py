@@ -26,14 +26,18 @@ class Proxy:
     def _accept(self):
         with suppress(OSError):
             while True:
-                client, _ = self._listener.accept()
+                try:
+                    client, _ = self._listener.accept()
+                except ConnectionAbortedError:
+                    continue
                 try:
                     server = socket.create_connection(("127.0.0.1", self._target))
                 except OSError:
                     client.close()
                     continue
+                for end in (client, server):  # before either pump can close one
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for source, sink in ((client, server), (server, client)):
-                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=(source, sink, source is server), daemon=True).start()
 
     def _pump(self, source, sink, replies):
