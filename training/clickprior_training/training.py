@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import polars as pl
 import torch
 
 from clickprior.core.values import token
@@ -66,7 +65,9 @@ def set_up(device: str) -> None:
         )
     if device == "cuda":
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-    torch.set_num_threads(min(torch.get_num_threads(), pl.thread_pool_size()))  # Polars knows the container's limit
+    # A step is hundreds of small operations, and waking a second thread for each costs more than it saves.
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)
 
 
 def fit(
