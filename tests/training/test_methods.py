@@ -23,6 +23,7 @@ METHODS = [
     *(("additive" if name == "lr" else "crossed", {"name": name}) for name in get_args(BackboneName)),
     *(("numeric", {"numbers": name}) for name in get_args(NumberEncoding)),
     *(("counted", {"counts": [name]}) for name in get_args(CountEncoding) if name != "recency"),
+    *((signal, {"name": "lr", "effects": True}) for signal in ("crossed", "numeric")),  # which `lr` alone cannot learn
     ("fresh", {"counts": ["recency"]}),
     ("crossed", {"cold_start": "plain", "counts": [], "history": False}),
 ]
@@ -54,7 +55,7 @@ def planted(tmp_path_factory):
                 "user": {"id": "user", "categories": ["group"], "lists": {"tags": "|"}},
                 "ad": {"id": "ad", "categories": ["colour"], "numbers": ["price"], "lists": {"tags": "|"}},
                 "counts": {"keys": [["ad"]]},
-                "model": {"embedding_size": 8, "hidden": [32, 16]},
+                "model": {"embedding_size": 8, "hidden": [32, 16], "effects": False},
                 "training": {"max_epochs": 2},
             }
         )

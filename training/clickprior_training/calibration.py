@@ -5,8 +5,8 @@ from scipy import optimize, special
 
 from clickprior.core.arrays import Array
 
-SLOPE_DOUBT, SHIFT_DOUBT = 0.1, 0.5
-"""How far from 1 and from 0 a trained network's slope and shift may plausibly be."""
+SLOPE_DOUBT, SHIFT_DOUBT = 0.1, 0.15
+"""How far from 1 and from 0 a trained model's slope and shift usually are. The shift's prior has heavy tails."""
 
 
 def log_losses(logits: Array, labels: Array) -> Array:
@@ -24,8 +24,9 @@ def fit_platt(logits: Array, labels: Array, weights: Array, slope: float | None 
     def loss(point: Array) -> tuple[float, Array]:
         scaled = point[0] * spread + centre + point[1]
         errors = weights * (special.expit(scaled) - labels)
-        pull = np.array([SLOPE_DOUBT, SHIFT_DOUBT]) ** -2.0 * (point - [1, 0])
-        value = weights @ log_losses(scaled, labels) + pull @ (point - [1, 0]) / 2
+        tilt, shift = (point[0] - 1) / SLOPE_DOUBT, point[1] / SHIFT_DOUBT
+        value = weights @ log_losses(scaled, labels) + tilt**2 / 2 + 2 * np.log1p(shift**2)
+        pull = [tilt / SLOPE_DOUBT, 4 * shift / (1 + shift**2) / SHIFT_DOUBT]
         return value, np.array([errors @ spread, errors.sum()]) + pull
 
     slopes = (0.05, 20.0) if slope is None else (slope, slope)

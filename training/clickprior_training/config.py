@@ -74,6 +74,7 @@ class ModelConfig(Table):
     counts: list[CountEncoding] = ["masses", "smoothed", "surprise", "recency"]
     history: bool = True
     cold_start: Literal["velf", "plain"] = "velf"
+    effects: bool = True
     int8: bool = False
     min_count: PositiveInt = 2
     max_rows: PositiveInt = 10_000_000

@@ -20,6 +20,7 @@ WINDOW_ROWS = 262_144
 """Rows are shuffled within windows of at most this many, and the windows are taken in time order."""
 VALIDATION_ROWS = 200_000
 """More validation rows than this are thinned evenly."""
+RECENT_ROWS, OTHERS_PER_CLICK = 120_000, 4
 CALIBRATION_CLICKS = 2000
 """This many clicks fix a mean to within about 2%."""
 SAMPLED_SMOOTHING = 5
@@ -93,8 +94,29 @@ class Dataset:
         return self.validation_window if rows == self.validation else self._thinned(rows)
 
     def _thinned(self, rows: range) -> Window:
-        every, windows = -(-len(rows) // VALIDATION_ROWS), self._replay.windows(rows.start, rows.stop)
-        return join([take(window, np.arange(0, len(window.rows.time), every)) for window in windows])
+        return self._replay.pick(np.arange(rows.start, rows.stop, -(-len(rows) // VALIDATION_ROWS)))
+
+    def recent(self, stop: int) -> Window:
+        """A sample of the latest rows before `stop`, with all their clicks. Other rows weigh for those left out."""
+        held_out = [self._with_clicks(range(self.train.stop, stop))] if stop > self.train.stop else []
+        return take(join([self._recent_training, *held_out]), slice(-RECENT_ROWS, None))
+
+    @cached_property
+    def _recent_training(self) -> Window:
+        window = self._with_clicks(range(self.train.stop))
+        self._replay.seek(self.train.stop)
+        self._replay.bookmark()
+        return window
+
+    def _with_clicks(self, rows: range) -> Window:
+        log = self.log
+        every = max(1, min(-(-self.train.stop // RECENT_ROWS), (log.size - log.clicks) // (OTHERS_PER_CLICK * log.clicks)))
+        rows = rows[-RECENT_ROWS * every :]
+        kept = np.concatenate([chunk.label > 0 for chunk in self.chunks(rows)])
+        kept[::every] = True
+        window = self._replay.pick(rows.start + np.flatnonzero(kept)[-RECENT_ROWS:])
+        window.rows.weight[window.rows.label == 0] *= every
+        return window
 
     @cached_property
     def tallies(self) -> dict[str, survey.Tally]:
@@ -122,6 +144,7 @@ class Dataset:
 
     @cached_property
     def priors(self) -> list[Prior]:
+        _ = self._recent_training  # on the way
         self._replay.seek(self.train.stop)
         least_strength = SAMPLED_SMOOTHING * self.grain if self.grain > 1 else 0.0
         return ranks.gather(survey.fit_priors(self._replay.counts, self.config.keys, least_strength))[0]

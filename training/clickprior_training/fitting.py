@@ -20,6 +20,7 @@ from clickprior.errors import ModelError
 from clickprior_training import outages, ranks, survey
 from clickprior_training.calibration import fit_platt, log_losses
 from clickprior_training.checkpoints import Checkpoint, Position, Saved
+from clickprior_training.correction import correct
 from clickprior_training.dataset import Dataset
 from clickprior_training.learner import Learner
 from clickprior_training.optimiser import Optimiser
@@ -82,6 +83,8 @@ class Fitting:
             self.optimiser(trained),
         )
         at, best = Position(), dict[str, Tensor]()
+        if network.effects:
+            network.effects.clear()
         if resumed := saved.load():
             at, tensors = resumed
             best = tensors.get("best", {})
@@ -111,6 +114,8 @@ class Fitting:
                 break
             at.epoch, at.windows = at.epoch + 1, 0
         network.load_state_dict(best)
+        correct(self.learner, self.dataset.recent(self.dataset.train.stop), validation)
+        self._calibrate(validation)
         self._calibrate_outages(validation)
         return at.curve
 
@@ -121,6 +126,7 @@ class Fitting:
         for _ in self.one_pass(rows, "Newest rows", optimiser := self.optimiser(trained=True), Position()):
             pass
         optimiser.use_average()
+        correct(self.learner, self.dataset.recent(rows.stop))
         self._calibrate(newest := self.dataset.newest(rows.stop), slope=float(self.learner.network.calibration[0]))
         self._calibrate_outages(newest)
 

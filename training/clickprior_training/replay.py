@@ -1,6 +1,8 @@
 """A log played through the counts in time order, so that each row knows only what a service would have."""
 
+import pickle
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +67,7 @@ class Post:
 
 
 class Replay:
-    """A cursor over a log. Going back starts again from the first row."""
+    """A cursor over a log. Going back starts again from the first row, or from the bookmark."""
 
     def __init__(
         self,
@@ -78,34 +80,55 @@ class Replay:
         """Windows have only the users of `place` (rank, ranks). Without `read_keys`, nothing is counted."""
         self.log, self.keys, self.delay_seconds, self._place = log, keys, delay_seconds, place
         self._counting, self._history_ads = bool(read_keys), KEPT_PER_KEY * (ALWAYS[HISTORY] in read_keys)
+        self._bookmark: tuple[int, Path] | None = None
         self._restart()
 
     def _restart(self) -> None:
         self.counts, self.position = Counts(self.keys), 0
         self._post = Post(self.keys, self.delay_seconds)
 
+    def bookmark(self) -> None:
+        """Going back to here or later will start from here. The state waits on disk."""
+        self._bookmark = self.position, self.log.scratch / f"replay-{id(self)}"
+        with self._bookmark[1].open("wb") as file:
+            pickle.dump((self.counts, self._post), file, protocol=5)
+
     def seek(self, position: int) -> None:
-        if position < self.position:
+        if self._bookmark and self._bookmark[0] <= position and not self._bookmark[0] <= self.position <= position:
+            self.position, path = self._bookmark
+            del self.counts
+            with path.open("rb") as file:
+                self.counts, self._post = pickle.load(file)
+        elif position < self.position:
             self._restart()
         for rows in self.log.chunks(self.position, position, CHUNK_ROWS):
-            self.play(rows, read=False)
+            self.play(rows, np.zeros(len(rows.time), bool))
 
     def windows(self, start: int, stop: int, size: int = CHUNK_ROWS) -> Iterator[Window]:
         self.seek(start)
-        for rows in self.log.chunks(start, stop, size):
-            yield self.play(rows)
+        return map(self.play, self.log.chunks(start, stop, size))
 
-    def play(self, rows: Rows, *, read: bool = True) -> Window:
-        """Play the next rows. Their own events wait until they would have arrived."""
-        (rank, ranks), users = self._place, rows.viewer.tokens[:, 0]
-        foreign = np.where(users == 0, rows.number.astype(np.uint64), users) % ranks != rank if ranks > 1 else None
+    def pick(self, places: Array) -> Window:
+        """The rows at these places, which rise."""
+        self.seek(int(places[0]))
+        return join(
+            [
+                self.play(rows, np.isin(self.position + np.arange(len(rows.time)), places, kind="table"))
+                for rows in self.log.chunks(self.position, int(places[-1]) + 1, CHUNK_ROWS)
+            ]
+        )
+
+    def play(self, rows: Rows, wanted: Array | None = None) -> Window:
+        """Play the next rows, and read for the wanted ones. Their own events wait until they would have arrived."""
+        (rank, ranks), users, foreign = self._place, rows.viewer.tokens[:, 0], None
+        if ranks > 1:
+            foreign = np.where(users == 0, rows.number.astype(np.uint64), users) % ranks != rank
+            wanted = ~foreign if wanted is None else wanted & ~foreign
         self.position += len(rows.time)
+        own = slice(None) if wanted is None else np.flatnonzero(wanted)
+        chosen = take(rows, own)
         if not self._counting:
-            rows = rows if foreign is None else take(rows, ~foreign)
-            return Window(rows, Readings.blank(len(rows.time), len(self.keys.names), len(rows.time), 0))
+            return Window(chosen, Readings.blank(len(chosen.time), len(self.keys.names), len(chosen.time), 0))
         due, shown, seen = self._post.deliver(rows, foreign)
-        if foreign is not None or not read:
-            own = slice(0) if foreign is None or not read else ~foreign
-            rows, shown, seen = take(rows, own), take(shown, own), seen[own]
-        history_parts = self.keys.viewer_parts(rows.viewer.tokens)[:, HISTORY].copy()
-        return Window(rows, self.counts.replay(due.events, shown, seen, history_parts, self._history_ads))
+        history_parts = self.keys.viewer_parts(chosen.viewer.tokens)[:, HISTORY].copy()
+        return Window(chosen, self.counts.replay(due.events, take(shown, own), seen[own], history_parts, self._history_ads))

@@ -82,6 +82,11 @@ class CountEncoder:
         _encode(counts, self._table, self.offsets, self._limits, weights)
         return weights.reshape(len(counts), -1)
 
+    def log_odds(self) -> Array:
+        """[priors × width]: whether an entry is a lifetime posterior's log-odds over its prior's."""
+        smoothed = self.offsets[_SMOOTHED]
+        return np.tile(np.arange(self.width) == (smoothed or -1), len(self.priors))
+
     def recollect(self, memories: Floats) -> Floats:
         """[rows, ads, MEMORY] to [rows, RECOLLECTION, ads], divided by the root of the history's length."""
         recollections = np.zeros((len(memories), RECOLLECTION, memories.shape[1]), np.float32)

@@ -32,6 +32,9 @@ class Records:
     def __len__(self) -> int:
         return int(self.usage[_RECORDS])
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"pool": self.pool[: self.usage[_CELLS]]}
+
     def reserve(self, records: int, cells: int, crowded: int | None = None) -> None:
         """Make room for this many more, which touch at most `crowded` users. Unwritten memory costs nothing."""
         held, used = self.usage[:2].tolist()

@@ -26,6 +26,7 @@ class SortedLog:
 
     def __init__(self, source: Iterable[Rows], progress: Progress = quiet) -> None:
         self._folder = TemporaryDirectory(prefix="clickprior-")
+        self.scratch = Path(self._folder.name)  # private, and removed with the log
         self._runs: list[tuple[Path, int]] = []
         self._written = self.size = 0
         self.clicks, self.first_time, self.last_time = 0, np.inf, -np.inf
@@ -54,7 +55,7 @@ class SortedLog:
         for index, part in enumerate(parts):
             packed[f"f{index}"] = part
         self._written += 1
-        np.save(path := Path(self._folder.name, f"{self._written}.npy"), packed)
+        np.save(path := self.scratch / f"{self._written}.npy", packed)
         return path, len(packed)
 
     def _merge(self, bounds: list[tuple[float, int]], progress: Progress) -> None:

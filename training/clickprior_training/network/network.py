@@ -13,6 +13,7 @@ from clickprior_training.config import ModelConfig
 from clickprior_training.logs.rows import POSITIONS
 from clickprior_training.network.backbones import BACKBONES
 from clickprior_training.network.backbones.base import Shape, Share
+from clickprior_training.network.effects import Effects
 from clickprior_training.network.memory import Dictionaries, History, read_lists
 from clickprior_training.network.table import Table
 from clickprior_training.network.velf import PlainIds, VelfIds
@@ -72,6 +73,7 @@ class Network(nn.Module):
         self.viewer_counts = Dictionaries(viewer_keys, features.viewer_counts.width, size)
         self.pair_counts = Dictionaries(pair_keys, features.pair_counts.width, size)
         self.history = History(size) if history else None
+        self.effects = Effects(features) if config.effects else None
         self.positions = nn.Parameter(torch.zeros(POSITIONS))
         self.bias = nn.Parameter(torch.zeros(()))
         self.register_buffer("outage_shifts", torch.zeros(2))  # while the user's counts are unknown, and the ad's
@@ -79,7 +81,8 @@ class Network(nn.Module):
 
     def summarise(self, ad: Any) -> Share:
         fields, _ = self.ad(ad, self.categories, self.history and self.history.keys)
-        return self.backbone.share(AD, fields, ad.rows)
+        share = self.backbone.share(AD, fields, ad.rows)
+        return (*share, self.effects.ad(ad)) if self.effects and not self.training else share
 
     def logit(self, viewer: Any, summary: Share, live: Any, owners: Tensor | None = None) -> Tensor:
         """[batch], before position and calibration. Without `owners`, each row has a viewer of its own."""
@@ -89,16 +92,22 @@ class Network(nn.Module):
         if self.history:
             fields.append(self.history(live.history, live.recollections))
         share = self.backbone.share(VIEWER, torch.cat(fields, 1), viewer.rows)
-        shares = [share if owners is None else tuple(part.index_select(0, owners) for part in share), summary]
+        effects = None if self.training else self.effects  # the network learns by itself
+
+        def spread(part: Tensor) -> Tensor:
+            return part if owners is None else part.index_select(0, owners)
+
+        shares = [tuple(map(spread, share)), summary[:-1] if effects else summary]
         if self.pair_counts.fields:
             shares.append(self.backbone.share(PAIR, self.pair_counts(live.pair_counts), None))
-        logit: Tensor = self.backbone(shares)
+        logit: Tensor = self.backbone(shares) + self.bias
+        if effects:
+            logit = effects(logit, spread(effects.viewer(viewer, live)), summary[-1], live.pair_counts)
         if self.viewer_counts.fields:  # the first entry of the first dictionary says that its count is unknown
-            shift = live.viewer_counts[:, :1] * self.outage_shifts[0]
-            logit = logit + (shift if owners is None else shift.index_select(0, owners))
+            logit = logit + spread(live.viewer_counts[:, :1] * self.outage_shifts[0])
         if self.pair_counts.fields:
             logit = logit + live.pair_counts[:, :1] * self.outage_shifts[1]
-        return logit[:, 0] + self.bias
+        return logit[:, 0]
 
     def forward(self, inputs: Any) -> Tensor:
         return self.logit(inputs.viewer, self.summarise(inputs.ad), inputs.live)
@@ -111,7 +120,8 @@ class Network(nn.Module):
         return self.viewer.ids.penalty + self.ad.ids.penalty
 
     def tables(self) -> Iterator[Table]:
-        return (module for module in self.modules() if isinstance(module, Table))
+        """Those that gradients train."""
+        return (m for name, m in self.named_modules() if isinstance(m, Table) and not name.startswith("effects"))
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -121,6 +131,8 @@ class Network(nn.Module):
     def grow(self, sizes: dict[str, int]) -> None:
         """Add rows for new tokens."""
         self.categories.grow(sizes["categories"])
+        if self.effects:
+            self.effects.values.grow(sizes["categories"])
         for name, ids in (("users", self.viewer.ids), ("ads", self.ad.ids)):
             ids.frequency = nn.functional.pad(ids.frequency, (0, sizes[name] - len(ids.frequency)))
             for table in (module for module in ids.modules() if isinstance(module, Table)):

@@ -1,0 +1,69 @@
+"""The additive effects that correct the network, in the form in which they are served."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from clickprior.core.count_features import RECOLLECTION
+from clickprior.core.features import Features
+from clickprior.core.number_features import WIDTH
+from clickprior_training.network.memory import read_lists
+from clickprior_training.network.table import Table
+
+RANK = 24
+
+
+class Effects(nn.Module):
+    """logit = trust · network + ⟨viewer's vector, ad's vector⟩ + w · counts
+
+    A side's vector is the sum of its values' vectors. The first entry carries the viewer's own effects and the
+    second the ad's, each against a one on the other side. The rest is a factorisation of the crosses.
+    `correction.py` sets all of these, and no gradient does.
+    """
+
+    trust: Tensor
+    bases: Tensor
+    viewer_numbers: Tensor
+    ad_numbers: Tensor
+    viewer_slopes: Tensor
+    pair_slopes: Tensor
+
+    def __init__(self, features: Features) -> None:
+        super().__init__()
+        self.values = Table(RANK)
+        viewer_counts, pair_counts = (len(own.priors) * own.width for own in (features.viewer_counts, features.pair_counts))
+        shapes = {
+            "bases": (2, RANK),
+            "viewer_numbers": (len(features.viewer_side.numbers) * WIDTH, RANK),
+            "ad_numbers": (len(features.ad_side.numbers) * WIDTH, RANK),
+            "viewer_slopes": (viewer_counts + RECOLLECTION, RANK),
+            "pair_slopes": (pair_counts, 1),
+        }
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape))
+        self.register_buffer("trust", torch.ones(()))
+
+    def clear(self) -> None:
+        """Leave the network's logit as it is."""
+        for buffer in self.buffers():
+            buffer.zero_()
+        self.trust.fill_(1)
+
+    def _side(self, inputs: Any, numbers: Tensor, base: Tensor) -> Tensor:
+        vector: Tensor = base + self.values(inputs.rows[:, 1:]).sum(1)
+        if inputs.items.shape[1]:
+            vector = vector + read_lists(self.values, inputs.items, inputs.weights).sum(1)
+        return vector + inputs.numbers @ numbers if len(numbers) else vector
+
+    def viewer(self, inputs: Any, live: Any) -> Tensor:
+        vector = self._side(inputs, self.viewer_numbers, self.bases[0])
+        return vector + torch.cat([live.viewer_counts, live.recollections.sum(2)], 1) @ self.viewer_slopes
+
+    def ad(self, inputs: Any) -> Tensor:
+        return self._side(inputs, self.ad_numbers, self.bases[1])
+
+    def forward(self, logit: Tensor, viewer: Tensor, ad: Tensor, pair_counts: Tensor) -> Tensor:
+        """The network's logits [batch, 1], corrected."""
+        logit = self.trust * logit + (viewer * ad).sum(1, keepdim=True)
+        return logit + pair_counts @ self.pair_slopes if len(self.pair_slopes) else logit
