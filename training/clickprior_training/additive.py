@@ -19,7 +19,7 @@ PRECISIONS = np.array([1, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 1e12])
 USUAL_PRECISION = 32
 """A field alone is expected to move logits by about 0.2, until the rows say otherwise."""
 LEAST_EVIDENCE, MOST_CROSSES = 0.5, 8
-SWEEPS_BEFORE_CROSSES, SWEEPS = 2, 6
+SWEEPS_OF_NUMBERS, SWEEPS_BEFORE_CROSSES, SWEEPS = 3, 2, 5
 
 Pair = tuple[int, int]
 """Positions among the viewer's and the ad's fields. Position 0 is the constant field."""
@@ -69,13 +69,15 @@ class Regression:
         logits, intercept, slopes = offset.astype(np.float32), 0.0, np.zeros(len(self._axes))
         singles = [(index, 0) for index in range(1, len(self._viewer))] + [(0, i) for i in range(1, len(self._ad))]
         tables = {pair: self._zeros(pair) for pair in singles}
-        for sweep in range(SWEEPS):
+        # The numbers go first, and stay. They are counts of earlier rows, and beside a value's weight, which has
+        # seen the later rows too, they would look worse than they are.
+        for sweep in range(-SWEEPS_OF_NUMBERS, SWEEPS):
             if sweep == SWEEPS_BEFORE_CROSSES:
                 tables |= {pair: self._zeros(pair) for pair in self._crosses(logits)}
             error, curvature = self._derivatives(logits)
             shift = float(np.clip(error.sum() / (curvature.sum() + 1), -1, 1))
             intercept, logits = intercept + shift, logits + shift
-            for pair, weights in [(None, slopes), *tables.items()]:
+            for pair, weights in [(None, slopes)] if sweep < 0 else tables.items():
                 self._step(pair, weights, logits)
         slopes = self._axes @ slopes
         return Solution(logits, intercept - float(slopes @ self._means), slopes, tables)
