@@ -1,27 +1,27 @@
 """A client for the service. It keeps its connections open, and may be shared between threads."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
 import httpx
 from pydantic import BaseModel
-from pydantic_core import to_json
 
 from clickprior.errors import InputError, Unavailable
 from clickprior.schemas import (
     AdsResponse,
+    Attributes,
     Click,
     EventsResponse,
     ExplainResponse,
     Impression,
     ModelResponse,
     ScoreResponse,
+    as_json,
 )
 
 Reply = TypeVar("Reply", bound=BaseModel)
-Attributes = Mapping[str, Any]
 
 
 class Client:
@@ -70,11 +70,7 @@ class Client:
         return self._call("GET", "/model", None, ModelResponse)
 
     def _call(self, method: str, path: str, body: Any, reply: type[Reply], retry_seconds: float = 0.0) -> Reply:
-        content, give_up, pause = (
-            body and to_json(body, inf_nan_mode="null", fallback=lambda value: value.tolist()),
-            time.monotonic() + retry_seconds,
-            0.05,
-        )
+        content, give_up, pause = body and as_json(body), time.monotonic() + retry_seconds, 0.05
         while True:
             try:
                 response = self._http.request(method, path, content=content)

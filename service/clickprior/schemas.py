@@ -1,7 +1,8 @@
 """Requests and responses: the one set of types for the service, the client and the in-process scorer."""
 
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, Self
 
 from pydantic import (
     AwareDatetime,
@@ -9,16 +10,14 @@ from pydantic import (
     ConfigDict,
     Field,
     GetPydanticSchema,
-    SkipValidation,
     Tag,
-    TypeAdapter,
     ValidationError,
     with_config,
 )
+from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from clickprior.core.fields import Fields
-from clickprior.errors import FieldError
 
 MAX_ADS = MAX_EVENTS = 10_000
 MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS, MAX_LIST_ITEMS, MAX_BODY_BYTES = 256, 4096, 1000, 16 << 20
@@ -85,21 +84,11 @@ class InlineAd(TypedDict, extra_items=Value | None):  # type: ignore[call-arg]
     id: NotRequired[Id | None]
 
 
+Attributes = Mapping[str, Any]
 Context = dict[str, Value | None]
 AdOrId = Annotated[
     Annotated[Id, Tag("as id")] | Annotated[InlineAd, Tag("as object")], Field(union_mode="left_to_right")
 ]
-
-
-_AD = TypeAdapter[Any](AdOrId, config=_STRICT)
-
-
-def checked_ad(ad: Any, index: int) -> Any:
-    try:
-        return _AD.validate_python(ad)
-    except ValidationError as error:
-        problem = problems(error)[0]
-        raise FieldError(problem["msg"], "ads", index, *problem["loc"][1:]) from None
 
 
 def problems(invalid: ValidationError) -> list[dict[str, Any]]:
@@ -115,12 +104,23 @@ def problems(invalid: ValidationError) -> list[dict[str, Any]]:
     return found
 
 
-class ScoreRequest(BaseModel):
-    # A worker sees the same ads again and again, so each is validated by `checked_ad` when it is first seen.
+def as_json(body: Attributes) -> bytes:
+    """NumPy's values are numbers and lists, and a frame's NaN is a missing value."""
+    return to_json(body, inf_nan_mode="null", fallback=lambda value: value.tolist())
+
+
+class Request(BaseModel):
     model_config = _CLOSED
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        return cls.__pydantic_validator__.validate_json(body)  # type: ignore[no-any-return]
+
+
+class ScoreRequest(Request):
     user: User = Field(default_factory=lambda: User())
     context: Context = Field(default_factory=dict)
-    ads: list[SkipValidation[AdOrId]] = Field(
+    ads: list[AdOrId] = Field(
         max_length=MAX_ADS,
         fail_fast=True,
         description="Catalogue ids, or objects whose attributes win over it.",
@@ -164,8 +164,7 @@ class Click(TypedDict):
     timestamp: NotRequired[Timestamp | None]
 
 
-class EventsRequest(BaseModel):
-    model_config = _CLOSED
+class EventsRequest(Request):
     events: list[Annotated[Impression | Click, Field(discriminator="type")]] = Field(
         max_length=MAX_EVENTS, fail_fast=True
     )
@@ -177,8 +176,7 @@ class EventsResponse(BaseModel):
     ignored: _Ignored = []
 
 
-class AdsRequest(BaseModel):
-    model_config = _CLOSED
+class AdsRequest(Request):
     ads: list[Ad] = Field(max_length=MAX_ADS, fail_fast=True)
 
 

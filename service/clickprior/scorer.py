@@ -2,33 +2,33 @@
 
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from anyio.from_thread import start_blocking_portal
-from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
+from pydantic import ValidationError
 
 from clickprior.errors import InputError, ModelError
+from clickprior.live.question import Question
 from clickprior.live.service import Service
 from clickprior.schemas import (
     AdsRequest,
     AdsResponse,
+    Attributes,
     Click,
     EventsRequest,
     EventsResponse,
     ExplainResponse,
     Impression,
-    ScoreRequest,
     ScoreResponse,
+    as_json,
 )
 from clickprior.settings import Settings
 
-Request = TypeVar("Request", bound=BaseModel)
-Attributes = Mapping[str, Any]
+Parsed = TypeVar("Parsed", Question, EventsRequest, AdsRequest)
 
 
 class Scorer:
@@ -66,13 +66,13 @@ class Scorer:
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
     ) -> ScoreResponse:
-        request = _parse(ScoreRequest, user=user, ads=ads, context=context or {}, timestamp=timestamp)
+        request = _parse(Question, user=user, ads=ads, context=context or {}, timestamp=timestamp)
         return self._portal.call(self._service.score, request).response(secrets.token_hex(8))
 
     def explain(
         self, user: Attributes, ads: Sequence[str | int | Attributes], context: Attributes | None = None
     ) -> ExplainResponse:
-        request = _parse(ScoreRequest, user=user, ads=ads, context=context or {})
+        request = _parse(Question, user=user, ads=ads, context=context or {})
         return self._portal.call(self._service.explain, request, secrets.token_hex(8))
 
     def send(self, events: Sequence[Impression | Click]) -> EventsResponse:
@@ -88,9 +88,9 @@ class Scorer:
         self.close()
 
 
-def _parse(kind: type[Request], **fields: Any) -> Request:
-    """By way of JSON, so that NumPy's values and a frame's NaN mean what they would to the service."""
+def _parse(kind: type[Parsed], **fields: Any) -> Parsed:
+    """By way of JSON, so that every value means what it would to the service."""
     try:
-        return kind.model_validate_json(to_json(fields, inf_nan_mode="null", fallback=lambda value: value.tolist()))
+        return kind.parse(as_json(fields))
     except ValidationError as error:
         raise InputError(str(error)) from None

@@ -138,7 +138,10 @@ def _sum_up(
     for row in range(len(values)):
         for one in range(values.shape[1]):
             for other in range(other_values.shape[1] if weights[row, one] else 0):
-                weight, cell = weights[row, one] * other_weights[row, other], (values[row, one], other_values[row, other])
+                weight, cell = (
+                    weights[row, one] * other_weights[row, other],
+                    (values[row, one], other_values[row, other]),
+                )
                 errors[cell] += weight * error[row]
                 curvatures[cell] += weight * weight * curvature[row]
 

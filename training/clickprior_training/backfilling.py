@@ -8,16 +8,15 @@ import asyncio
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from clickprior.core.cells import IDLE_SECONDS
 from clickprior.core.counting import Counts
 from clickprior.core.keys import AD, Key, Keys, with_builtins
-from clickprior.core.records import Records, split
+from clickprior.core.records import Records, lifetimes, split
 from clickprior.core.values import token
 from clickprior.errors import InputError
 from clickprior.live import listings, tallies
@@ -166,10 +165,9 @@ class _Backfill:
         with self.progress("Writing", len(held)) as advance:
             for bucket, part in enumerate(np.split(held[order], ends)):
                 cells, sizes = records.cells(part)
-                ttls = (cells["kind"][np.cumsum(sizes) - 1] & 1) * int(IDLE_SECONDS)
-                writes = zip(names.records(part.tolist()), split(cells, sizes), ttls.tolist(), strict=True)
                 receipt = names.receipt(bucket % SHARDS, f"backfill {self.job.id} {bucket}".encode())
-                appends = [Append(name, content, ttl_seconds=ttl) for name, content, ttl in writes]
+                ttls, nothing = lifetimes(cells, sizes), repeat(b"")
+                appends = list(map(Append, names.records(part), split(cells, sizes), nothing, nothing, ttls))
                 await self.store.commit([Claim(receipt, b"", b"1", RECEIPT_SECONDS)], appends)
                 advance(len(part))
 
@@ -203,7 +201,7 @@ class _Backfill:
                 while True:
                     held = await self.store.read([claim.name for claim in wanted])
                     claims = [
-                        claim._replace(seen=old or b"")
+                        Claim(claim.name, old or b"", claim.value)
                         for claim, old in zip(wanted, held, strict=True)
                         if old != claim.value and not (old or b"").startswith(listings.PUT)
                     ]

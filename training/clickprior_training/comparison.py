@@ -109,8 +109,11 @@ def _scoring_seconds(fitting: Fitting) -> float:
     readings = readings._replace(history=readings.history[:1], memories=readings.memories[:1])
     blank = Metrics(evaluated_on="", rows={}, slices={})
     with TemporaryDirectory() as folder, training.sealed(fitting, blank, ModelStore(folder)) as model:
-        inputs = model.inputs(take(rows.viewer, slice(1)), model.summarise(rows.ad), readings, np.zeros(100, np.int64))
-        return float(np.median(timeit.repeat(lambda: model.run(inputs), number=1, repeat=200)))
+        viewer = take(rows.viewer, slice(1))
+        owners, pair_counts = model.inputs(viewer, rows.ad, readings)[:2]
+        rest = owners, model.summarise(rows.ad), np.arange(100), pair_counts
+        runs = timeit.repeat(lambda: model.combine(model.view(viewer, readings), *rest), number=1, repeat=200)
+        return float(np.median(runs))
 
 
 def _mean(values: list[Any]) -> Any:

@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
+from operator import mul
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -75,9 +76,14 @@ class ModelConfig(Table):
     history: bool = True
     cold_start: Literal["velf", "plain"] = "velf"
     effects: bool = True
-    int8: bool = False
+    int8: bool | None = None
     min_count: PositiveInt = 2
     max_rows: PositiveInt = 10_000_000
+
+    @property
+    def tries_int8(self) -> bool:
+        """Unless told, only where the hidden layers are so large that they take most of a request's time."""
+        return sum(map(mul, self.hidden, self.hidden[1:])) >= 30_000 if self.int8 is None else self.int8
 
 
 class TrainingConfig(Table):

@@ -46,11 +46,9 @@ class Sample(NamedTuple):
 
 def correct(learner: Learner, recent: Window, validation: Window | None = None) -> None:
     """Fit the effects on the recent rows. Without validation rows, the trust in the network stays."""
-    if (effects := learner.network.effects) is None:
-        return
-    trust, random = float(effects.trust), np.random.default_rng(0)
+    effects, random = learner.network.effects, np.random.default_rng(0)
+    trust = float(effects.trust)
     effects.clear()
-    learner.network.outage_shifts.zero_()
     recent = take(recent, order := random.permutation(len(recent.rows.time)))
     recent.rows.weight[:] *= 2 ** (order / len(order))  # the oldest row counts half as much as the newest
     outages.stage(recent, learner.features, random)
@@ -65,7 +63,9 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
     click_weight, other_weight = clicks[clicks > 0].mean(), others[others > 0].mean()
     offset = sample.position_term + np.log(other_weight / click_weight)
     viewer, ad = (_Side(inputs, len(effects.values.weight)) for inputs in sample[:2])
-    regression = Regression(viewer.fields, ad.fields, sample.counts, label, clicks / click_weight + others / other_weight)
+    regression = Regression(
+        viewer.fields, ad.fields, sample.counts, label, clicks / click_weight + others / other_weight
+    )
     base = np.log(clicks.sum() / others.sum())
 
     encoders = learner.features.viewer_counts, learner.features.pair_counts
@@ -73,7 +73,9 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
 
     def fitted(trust: float) -> Solution:
         """Where the network is not trusted, the model starts from the base rate and the counts' own odds."""
-        found = regression.fit(offset + trust * sample.logit + (1 - trust) * (base + sample.counts @ usual.astype(np.float32)))
+        found = regression.fit(
+            offset + trust * sample.logit + (1 - trust) * (base + sample.counts @ usual.astype(np.float32))
+        )
         logits = found.logits[size:] - np.log(other_weight / click_weight)
         return Solution(logits, found.intercept + (1 - trust) * base, found.slopes + (1 - trust) * usual, found.tables)
 
@@ -88,8 +90,8 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
 
 def _sample(learner: Learner, window: Window) -> Sample:
     rows = window.rows
-    viewer, ad, live = learner.features.inputs(rows.viewer, rows.ad, window.readings)
-    counts = np.hstack([live.viewer_counts, live.recollections.sum(2), live.pair_counts])
+    viewer, live, ad, pair_counts = learner.features.inputs(rows.viewer, rows.ad, window.readings)
+    counts = np.hstack([live.counts, live.recollections.sum(2), pair_counts])
     return Sample(viewer, ad, counts, learner.logits(window), learner.position_terms(rows), rows.label, rows.weight)
 
 
@@ -156,12 +158,12 @@ def _install(effects: Effects, solution: Solution, trust: float, viewer: _Side, 
             right[other][:, 1] = table[0]
     if crosses := {pair: table for pair, table in solution.tables.items() if 0 not in pair}:
         ones, others = (sorted(set(indices)) for indices in zip(*crosses, strict=True))
-        blocks = [
-            [crosses.get((i, j), 0) * np.outer(left_scales[i], right_scales[j]) for j in others] for i in ones
-        ]
+        blocks = [[crosses.get((i, j), 0) * np.outer(left_scales[i], right_scales[j]) for j in others] for i in ones]
         u, strengths, v = randomized_svd(np.block(blocks), RANK - 2, random_state=0)
         for side, indices, scales, factor in ((left, ones, left_scales, u), (right, others, right_scales, v.T)):
-            for index, part in zip(indices, np.split(factor, np.cumsum([len(scales[i]) for i in indices])), strict=False):
+            for index, part in zip(
+                indices, np.split(factor, np.cumsum([len(scales[i]) for i in indices])), strict=False
+            ):
                 side[index][:, 2 : 2 + len(strengths)] = part * np.sqrt(strengths) / scales[index][:, None]
 
     categories, own_slopes = len(effects.values.weight), len(effects.viewer_slopes)
@@ -172,7 +174,7 @@ def _install(effects: Effects, solution: Solution, trust: float, viewer: _Side, 
         "viewer_numbers": of_viewer[categories:-1],
         "ad_numbers": of_ad[categories:-1],
         "bases": np.array([of_viewer[-1], of_ad[-1]]),
-        "viewer_slopes": np.outer(solution.slopes[:own_slopes], np.eye(RANK)[0]),
+        "viewer_slopes": solution.slopes[:own_slopes, None],
         "pair_slopes": solution.slopes[own_slopes:, None],
     }
     effects.load_state_dict({name: torch.from_numpy(value) for name, value in state.items()}, strict=False)

@@ -110,7 +110,9 @@ class Dataset:
 
     def _with_clicks(self, rows: range) -> Window:
         log = self.log
-        every = max(1, min(-(-self.train.stop // RECENT_ROWS), (log.size - log.clicks) // (OTHERS_PER_CLICK * log.clicks)))
+        every = max(
+            1, min(-(-self.train.stop // RECENT_ROWS), (log.size - log.clicks) // (OTHERS_PER_CLICK * log.clicks))
+        )
         rows = rows[-RECENT_ROWS * every :]
         kept = np.concatenate([chunk.label > 0 for chunk in self.chunks(rows)])
         kept[::every] = True

@@ -14,8 +14,8 @@ from clickprior.core.counting import Readings
 from clickprior.core.features import LiveInputs, SideInputs
 from clickprior.core.vocabulary import Vocabulary
 from clickprior.errors import ModelError
-from clickprior.models.manifest import AD_GRAPH, GRAPH, VOCABULARY
-from clickprior.models.model import AD_INPUTS, LIVE_INPUTS, TABLE, VIEWER_INPUTS, Model
+from clickprior.models.manifest import AD_GRAPH, GRAPH, VIEWER_GRAPH, VOCABULARY
+from clickprior.models.model import AD_INPUTS, PAIR_INPUTS, TABLE, VIEWER_INPUTS, Model
 from clickprior_training.config import Config
 from clickprior_training.learner import Learner
 from clickprior_training.network.network import Network
@@ -90,31 +90,35 @@ def export(learner: Learner, folder: Path, sample: Window) -> None:
     rows, readings = take(sample, np.arange(3) % len(sample.rows.time))
     inputs: Any = network.tensors(features.inputs(rows.viewer, rows.ad, readings))
     with torch.no_grad():
-        summary = network.summarise(inputs.ad)
-    summary_names = [f"summary_{index}" for index in range(len(summary))]
+        view, summary = network.view(inputs.viewer, inputs.live), network.summarise(inputs.ad)
+    view_names, summary_names = (
+        [f"{name}_{n}" for n in range(len(own))] for name, own in (("view", view), ("summary", summary))
+    )
+
+    def viewer_graph(*given: Any) -> tuple[Tensor, ...]:
+        viewer = SideInputs(*given[:4])
+        return *network.view(viewer, LiveInputs(*given[4:])), network.viewer(viewer, network.categories)[1]
 
     def ad_graph(*ad: Any) -> tuple[Tensor, ...]:
         return *network.summarise(SideInputs(*ad)), network.ad(SideInputs(*ad), network.categories)[1]
 
-    def main_graph(*given: Any) -> tuple[Tensor, Tensor]:
-        viewer, live = SideInputs(*given[:4]), LiveInputs(*given[4:8])
-        return network.calibrate(network.logit(viewer, given[9:], live, given[8])), network.viewer(
-            viewer, network.categories
-        )[1]
+    def main_graph(owners: Tensor, pair_counts: Tensor, *shares: Tensor) -> Tensor:
+        views = tuple(part.index_select(0, owners) for part in shares[: len(view)])
+        return network.calibrate(network.logit(views, shares[len(view) :], pair_counts))
 
-    _write_graph(
-        folder / AD_GRAPH,
-        network,
-        ad_graph,
-        dict(zip(AD_INPUTS, inputs.ad, strict=True)),
-        [*summary_names, "ad_gate"],
-    )
-    given = zip(
-        [*VIEWER_INPUTS, *LIVE_INPUTS, *summary_names],
-        [*inputs.viewer, *inputs.live, torch.arange(3), *summary],
-        strict=True,
-    )
-    _write_graph(folder / GRAPH, network, main_graph, dict(given), ["probability", "user_gate"])
+    graphs: list[tuple[str, Callable[..., Any], list[str], list[Tensor], list[str]]] = [
+        (VIEWER_GRAPH, viewer_graph, VIEWER_INPUTS, [*inputs.viewer, *inputs.live], [*view_names, "user_gate"]),
+        (AD_GRAPH, ad_graph, AD_INPUTS, inputs.ad, [*summary_names, "ad_gate"]),
+        (
+            GRAPH,
+            main_graph,
+            [*PAIR_INPUTS, *view_names, *summary_names],
+            [torch.arange(3), inputs.pair_counts, *view, *summary],
+            ["probability"],
+        ),
+    ]
+    for name, function, names, given, outputs in graphs:
+        _write_graph(folder / name, network, function, dict(zip(names, given, strict=True)), outputs)
     np.save(folder / VOCABULARY, features.vocabulary.table)
     tables = _tables(network)
     for name, place in tables.items():

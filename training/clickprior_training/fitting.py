@@ -83,8 +83,7 @@ class Fitting:
             self.optimiser(trained),
         )
         at, best = Position(), dict[str, Tensor]()
-        if network.effects:
-            network.effects.clear()
+        network.effects.clear()
         if resumed := saved.load():
             at, tensors = resumed
             best = tensors.get("best", {})
@@ -114,7 +113,8 @@ class Fitting:
                 break
             at.epoch, at.windows = at.epoch + 1, 0
         network.load_state_dict(best)
-        correct(self.learner, self.dataset.recent(self.dataset.train.stop), validation)
+        if self.learner.config.model.effects:
+            correct(self.learner, self.dataset.recent(self.dataset.train.stop), validation)
         self._calibrate(validation)
         self._calibrate_outages(validation)
         return at.curve
@@ -126,7 +126,8 @@ class Fitting:
         for _ in self.one_pass(rows, "Newest rows", optimiser := self.optimiser(trained=True), Position()):
             pass
         optimiser.use_average()
-        correct(self.learner, self.dataset.recent(rows.stop))
+        if self.learner.config.model.effects:
+            correct(self.learner, self.dataset.recent(rows.stop))
         self._calibrate(newest := self.dataset.newest(rows.stop), slope=float(self.learner.network.calibration[0]))
         self._calibrate_outages(newest)
 
@@ -180,10 +181,12 @@ class Fitting:
         """Give degraded scores the mean that the same rows have with their counts."""
         learner, usual = self.learner, np.empty(0)
         slope, shift = learner.network.calibration.tolist()
+        encoders = learner.features.viewer_counts, learner.features.pair_counts
+        slopes = learner.network.effects.viewer_slopes, learner.network.effects.pair_slopes
         for index, (_, sample) in enumerate(outages.worsening(window, learner.features, 5000)):
             own = slope * learner.logits(sample) + shift, sample.rows.weight + 1e-12
             logits, weight = map(np.concatenate, zip(*ranks.gather(own), strict=True))
             if index == 0:
                 usual = expit(logits.astype(np.float64))
-            else:
-                learner.network.outage_shifts[index - 1] += fit_platt(logits, usual, weight, 1.0)[1] / slope
+            elif encoders[index - 1].priors:  # the first entry of the first dictionary says that its count is unknown
+                slopes[index - 1][0] += fit_platt(logits, usual, weight, 1.0)[1] / slope

@@ -1,8 +1,7 @@
 """A log played through the counts in time order, so that each row knows only what a service would have."""
 
-import pickle
+import copy
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -80,7 +79,8 @@ class Replay:
         """Windows have only the users of `place` (rank, ranks). Without `read_keys`, nothing is counted."""
         self.log, self.keys, self.delay_seconds, self._place = log, keys, delay_seconds, place
         self._counting, self._history_ads = bool(read_keys), KEPT_PER_KEY * (ALWAYS[HISTORY] in read_keys)
-        self._bookmark: tuple[int, Path] | None = None
+        self._bookmark: tuple[int, Post] | None = None
+        self._saved = log.scratch / f"replay-{id(self)}.npz"
         self._restart()
 
     def _restart(self) -> None:
@@ -88,17 +88,16 @@ class Replay:
         self._post = Post(self.keys, self.delay_seconds)
 
     def bookmark(self) -> None:
-        """Going back to here or later will start from here. The state waits on disk."""
-        self._bookmark = self.position, self.log.scratch / f"replay-{id(self)}"
-        with self._bookmark[1].open("wb") as file:
-            pickle.dump((self.counts, self._post), file, protocol=5)
+        """Going back to here or later will start from here. The counts wait on disk."""
+        records, self._bookmark = self.counts.records, (self.position, copy.copy(self._post))
+        np.savez(self._saved, records.slots, records.pool[: records.extent], records.usage, self.counts.total)
 
     def seek(self, position: int) -> None:
         if self._bookmark and self._bookmark[0] <= position and not self._bookmark[0] <= self.position <= position:
-            self.position, path = self._bookmark
-            del self.counts
-            with path.open("rb") as file:
-                self.counts, self._post = pickle.load(file)
+            self._restart()
+            self.position, self._post, records = self._bookmark[0], copy.copy(self._bookmark[1]), self.counts.records
+            with np.load(self._saved) as saved:
+                records.slots, records.pool, records.usage, self.counts.total = saved.values()
         elif position < self.position:
             self._restart()
         for rows in self.log.chunks(self.position, position, CHUNK_ROWS):
@@ -131,4 +130,6 @@ class Replay:
             return Window(chosen, Readings.blank(len(chosen.time), len(self.keys.names), len(chosen.time), 0))
         due, shown, seen = self._post.deliver(rows, foreign)
         history_parts = self.keys.viewer_parts(chosen.viewer.tokens)[:, HISTORY].copy()
-        return Window(chosen, self.counts.replay(due.events, take(shown, own), seen[own], history_parts, self._history_ads))
+        return Window(
+            chosen, self.counts.replay(due.events, take(shown, own), seen[own], history_parts, self._history_ads)
+        )

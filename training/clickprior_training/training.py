@@ -115,9 +115,9 @@ def sealed(fitting: Fitting, metrics: Metrics, models: ModelStore, parent: str |
     )
     with models.draft() as folder:
         export.export(learner, folder, dataset.validation_window)
-        manifest.write(folder)
+        manifest.checksums = dict.fromkeys(os.listdir(folder), "")  # loading needs only the names
         export.verify(learner, Model("exact", manifest, folder), dataset.validation_window)
-        if learner.config.model.int8:
+        if learner.config.model.tries_int8:
             from clickprior_training.quantising import quantise
 
             metrics.int8 = quantise(manifest, folder, dataset.validation_window)

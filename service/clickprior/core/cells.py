@@ -102,7 +102,8 @@ def settled_rate(cell: Any, now: float, prior_rate: float, prior_impressions: fl
 
 @step
 def read(cell: Any, now: float, reading: Any) -> None:
-    """Write the cell as seen at `now` into a reading that starts as zeros."""
+    """Write the cell into a reading that starts as zeros, as seen at the start of the second that `now` is in."""
+    now = math.floor(now)
     if expired(cell, now):
         return
     for horizon in range(HORIZONS):

@@ -61,6 +61,7 @@ class CountEncoder:
             if encoding in encodings:
                 self.offsets[index] = self.width
                 self.width += width
+        self.keys = 1 + max((key for key, _ in priors), default=0)  # that a reading must have
         self._limits = np.array([*ages_seconds, grain])
         self._table = np.array(
             [
@@ -75,11 +76,12 @@ class CountEncoder:
             ],
             _PRIOR,
         )
+        self.arrays = self._table, self.offsets, self._limits
 
     def encode(self, counts: Floats) -> Floats:
         """[rows, keys, READING] to [rows, priors × width]."""
         weights = np.empty((len(counts), len(self._table), self.width), np.float32)
-        _encode(counts, self._table, self.offsets, self._limits, weights)
+        _encode(counts, *self.arrays, weights)
         return weights.reshape(len(counts), -1)
 
     def log_odds(self) -> Array:
@@ -104,17 +106,17 @@ def _encode(counts: Floats, priors: Array, offsets: Array, limits: Array, weight
                 for entry in range(len(out)):
                     out[entry] = weights[empty, index, entry]
                 continue
-            for entry in range(len(out)):
-                out[entry] = 0
-            if reading[IMPRESSIONS] < 0:
-                out[0] = 1
-            else:
-                _encode_one(reading, prior, offsets, limits, out)
-                empty = row if reading[IMPRESSIONS] == 0 else empty
+            encode_reading(reading, prior, offsets, limits, out)
+            empty = row if reading[IMPRESSIONS] == 0 else empty
 
 
 @step
-def _encode_one(reading: Floats, prior: Any, offsets: Array, limits: Array, out: Floats) -> None:
+def encode_reading(reading: Floats, prior: Any, offsets: Array, limits: Array, out: Floats) -> None:
+    for entry in range(len(out)):
+        out[entry] = 0
+    if reading[IMPRESSIONS] < 0:
+        out[0] = 1
+        return
     for horizon in range(HORIZONS):
         shown, clicks = np.float64(reading[IMPRESSIONS + horizon]), np.float64(reading[CLICKS + horizon])
         a, b = prior.alpha + clicks, prior.beta + shown - clicks

@@ -36,18 +36,18 @@ class SideInputs(NamedTuple):
 
 
 class LiveInputs(NamedTuple):
-    """The inputs that change with every event."""
+    """The viewer's inputs that change with every event."""
 
-    viewer_counts: Floats  # [viewers, keys without an ad column × width]
-    pair_counts: Floats  # [rows, other keys × width]
+    counts: Floats  # [viewers, keys without an ad column × width]
     history: Array  # [viewers, ads]
     recollections: Floats  # [viewers, RECOLLECTION, ads]
 
 
 class Inputs(NamedTuple):
     viewer: SideInputs
-    ad: SideInputs
     live: LiveInputs
+    ad: SideInputs
+    pair_counts: Floats  # [rows, keys with an ad column × width]
 
 
 class Features:
@@ -87,10 +87,9 @@ class Features:
     def live(self, readings: Readings) -> LiveInputs:
         return LiveInputs(
             self.viewer_counts.encode(readings.counts[: len(readings.history)]),
-            self.pair_counts.encode(readings.counts),
             self.vocabulary.rows(readings.history),
             self.viewer_counts.recollect(readings.memories),
         )
 
     def inputs(self, viewer: Attributes, ad: Attributes, readings: Readings) -> Inputs:
-        return Inputs(self.viewer(viewer), self.ad(ad), self.live(readings))
+        return Inputs(self.viewer(viewer), self.live(readings), self.ad(ad), self.pair_counts.encode(readings.counts))

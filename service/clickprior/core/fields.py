@@ -4,9 +4,10 @@ There are two sides. The *viewer* is the user with the context, and is the same 
 *ad* changes from one candidate to the next.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -88,6 +89,9 @@ class Column:
         return {token(item, self.salt): weight for item, weight in as_weights(value, self.separator).items()}
 
 
+Reader = tuple[Source, str, Callable[[Any], Any]]
+
+
 class Attributes(NamedTuple):
     """One side of some rows."""
 
@@ -120,19 +124,29 @@ class Side:
         """One row about which nothing is known."""
         return self.read([{"user": {}, "context": {}, "ad": {}}])
 
+    @cached_property
+    def _readers(self) -> tuple[list[Reader], ...]:
+        return (
+            [(column.source, column.name, column.token) for column in self.tokens],
+            [(column.source, column.name, as_number) for column in self.numbers],
+            [(column.source, column.name, column.items) for column in self.lists],
+        )
+
+    @cached_property
+    def _quick_readers(self) -> tuple[list[Reader], ...]:
+        """Categories and lists have few values, so these remember them. They fail on what cannot be hashed."""
+        (own_id, *categories), numbers, lists = self._readers
+        categories, lists = (
+            [(source, name, lru_cache(1024, typed=True)(read)) for source, name, read in own]
+            for own in (categories, lists)
+        )
+        return [own_id, *categories], numbers, lists
+
     def read(self, rows: Sequence[Mapping[Source, Record]]) -> Attributes:
         """Rows such as `{"user": {...}, "context": {...}}` as arrays. An error's path starts at the row."""
-        tokens, numbers, lists = [], [], []
-        try:
-            for index, row in enumerate(rows):  # noqa: B007
-                for column in self.tokens:
-                    tokens.append(column.token(row[column.source].get(column.name)))
-                for column in self.numbers:
-                    numbers.append(as_number(row[column.source].get(column.name)))
-                for column in self.lists:
-                    lists.append(column.items(row[column.source].get(column.name)))
-        except ValueError as error:
-            raise FieldError(str(error), index, column.source, column.name) from None
+        tokens, numbers, lists = (
+            _values(rows, quick, plain) for quick, plain in zip(self._quick_readers, self._readers, strict=True)
+        )
         items, weights = pad(lists)
         shape = len(rows), len(self.lists), items.shape[1]
         return Attributes(
@@ -141,6 +155,19 @@ class Side:
             items.reshape(shape),
             weights.reshape(shape),
         )
+
+
+def _values(rows: Sequence[Mapping[Source, Record]], quick: list[Reader], plain: list[Reader]) -> list[Any]:
+    with suppress(TypeError, ValueError):
+        return [read(row[source].get(name)) for row in rows for source, name, read in quick]
+    values = []
+    for index, row in enumerate(rows):
+        for source, name, read in plain:
+            try:
+                values.append(read(row[source].get(name)))
+            except ValueError as error:
+                raise FieldError(str(error), index, source, name) from None
+    return values
 
 
 def pad(lists: Sequence[dict[int, float]]) -> tuple[Tokens, Floats]:

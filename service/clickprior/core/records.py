@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from clickprior.core.arrays import Array, Tokens
-from clickprior.core.cells import CELL, merge
+from clickprior.core.cells import CELL, IDLE_SECONDS, merge
 from clickprior.core.jit import kernel, step
 
 KEPT_PER_KEY = 50
@@ -32,8 +32,10 @@ class Records:
     def __len__(self) -> int:
         return int(self.usage[_RECORDS])
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"pool": self.pool[: self.usage[_CELLS]]}
+    @property
+    def extent(self) -> int:
+        """How much of the pool has been used."""
+        return int(self.usage[_CELLS])
 
     def reserve(self, records: int, cells: int, crowded: int | None = None) -> None:
         """Make room for this many more, which touch at most `crowded` users. Unwritten memory costs nothing."""
@@ -56,7 +58,7 @@ class Records:
     def load(self, names: Tokens, stored: Sequence[bytes | None], read_at: float = 0.0) -> None:
         """Replace records by what the store holds: cells end to end, which may not be merged yet."""
         cells = np.frombuffer(bytearray().join(filter(None, stored)), CELL)
-        sizes = np.array([len(value) // CELL.itemsize if value else 0 for value in stored], np.int64)
+        sizes = np.array([len(value) if value else 0 for value in stored], np.int64) // CELL.itemsize
         self.reserve(len(names), len(cells))
         _load(self.slots, self.pool, self.usage, names, sizes, cells, read_at)
 
@@ -86,6 +88,11 @@ def split(cells: Array, sizes: Array) -> list[bytes]:
     """Cells end to end, as the bytes of each record."""
     content, ends = cells.tobytes(), (np.cumsum(sizes) * CELL.itemsize).tolist()
     return [content[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def lifetimes(cells: Array, sizes: Array) -> list[int]:
+    """For how many idle seconds a store has to keep each of these records, or 0 for ever."""
+    return ((cells["kind"][np.cumsum(sizes) - 1] & 1) * int(IDLE_SECONDS)).tolist()  # type: ignore[no-any-return]
 
 
 @step

@@ -9,18 +9,21 @@ from typing import Annotated, Any
 
 from fastapi import Body, FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
+from pydantic import GetPydanticSchema
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clickprior import schemas
 from clickprior.http.metrics import Metrics
 from clickprior.http.route import Door, JsonRoute
+from clickprior.live.question import Question
 from clickprior.live.service import Service
 from clickprior.logs import request_id
 from clickprior.settings import Settings
 
 _AD = {"id": "a2", "topic": "3", "tags": ["3", "8"]}
 _VIEWER = {"user": {"id": "u1", "age": "2"}, "context": {"site": "1"}}
-Score = Annotated[schemas.ScoreRequest, Body(examples=[{**_VIEWER, "ads": ["a1", _AD]}])]
+_AS_SENT = GetPydanticSchema(lambda _, schema_of: schema_of(schemas.ScoreRequest))
+Score = Annotated[Question, _AS_SENT, Body(examples=[{**_VIEWER, "ads": ["a1", _AD]}])]
 Ads = Annotated[schemas.AdsRequest, Body(examples=[{"ads": [_AD]}])]
 Events = Annotated[
     schemas.EventsRequest,
@@ -74,6 +77,7 @@ def create_app(settings: Settings | None = None) -> App:
             reporting = asyncio.create_task(metrics.keep_reporting())
             gc.collect()
             gc.freeze()  # or every full collection walks all that has been imported
+            gc.set_threshold(20_000)  # requests make no cycles, and a batch of events makes thousands of objects
             yield
             reporting.cancel()
 

@@ -6,6 +6,7 @@ import logging
 import re
 import secrets
 import time
+from collections import defaultdict
 from typing import Any
 
 import orjson
@@ -16,6 +17,7 @@ from starlette.types import Receive, Scope, Send
 
 from clickprior.errors import ClickpriorError, FieldError
 from clickprior.http.access import Access
+from clickprior.http.admission import Admission
 from clickprior.live.meter import Meter
 from clickprior.logs import request_id
 from clickprior.schemas import MAX_BODY_BYTES, problems
@@ -30,7 +32,10 @@ class Door:
     """What the routes of one worker share."""
 
     def __init__(self, settings: Settings, meter: Meter) -> None:
-        self.access, self.meter, self.limit = Access(settings), meter, settings.max_in_flight
+        self.access, self.meter = Access(settings), meter
+        self.admissions: defaultdict[str, Admission] = defaultdict(
+            lambda: Admission(settings.max_in_flight)
+        )  # by route
         self.ids = (b"%b-%x" % pair for pair in zip(itertools.repeat(secrets.token_hex(6).encode()), itertools.count()))
 
 
@@ -44,8 +49,8 @@ class JsonRoute(APIRoute):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         body = inspect.signature(self.endpoint).parameters.get("body")
-        self._validate = body and body.annotation.__origin__.__pydantic_validator__.validate_json
-        self._writes, self._in_flight = self.path in ("/events", "/ads"), 0
+        self._validate = body and body.annotation.__origin__.parse
+        self._writes = self.path in ("/events", "/ads")
         self.app = self._handle
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -58,15 +63,15 @@ class JsonRoute(APIRoute):
         try:
             door.access.check(given, self._writes)
             raw = await _read(receive, given) if self._validate else b""
-            if self._in_flight >= door.limit:
+            if not (admission := door.admissions[self.path]).admits(time.perf_counter()):
                 door.meter.counts["shed_requests", self.path] += 1
                 status, content = 503, b'{"detail":"The service is at capacity."}'
             else:
-                self._in_flight += 1
+                admission.in_flight += 1
                 try:
                     result = await (self.endpoint(self._validate(raw)) if self._validate else self.endpoint())
                 finally:
-                    self._in_flight -= 1
+                    admission.in_flight -= 1
                 if isinstance(result, BaseModel):
                     content = result.model_dump_json().encode()
                 else:

@@ -9,12 +9,12 @@ import numpy as np
 from clickprior.core.arrays import Array, Floats
 from clickprior.errors import FieldError
 from clickprior.live.meter import Meter
+from clickprior.live.question import Question
 from clickprior.live.scoring import Gathered, Gatherer
 from clickprior.models.model import Model
-from clickprior.schemas import ScoreRequest
 
-BATCH_ADS = 800
-"""More than this, and the network's activations leave the processor's cache."""
+BATCH_ADS = 1600
+"""A larger batch costs less for each request, but its first request waits for its last."""
 SAMPLE_EVERY = 16
 """One batch in this many is looked at for unknown values and the distribution of scores."""
 
@@ -25,7 +25,7 @@ class Answer(NamedTuple):
     ignored: list[str]  # of the ads' attributes
 
 
-Batch = list[tuple[ScoreRequest, asyncio.Future[Answer]]]
+Batch = list[tuple[Question, asyncio.Future[Answer]]]
 
 
 class Batcher:
@@ -35,7 +35,7 @@ class Batcher:
         self._tasks: set[asyncio.Task[None]] = set()
         self._batches = 0
 
-    def submit(self, model: Model, request: ScoreRequest) -> asyncio.Future[Answer]:
+    def submit(self, model: Model, request: Question) -> asyncio.Future[Answer]:
         """A batch starts on the event loop's next turn, with whatever has joined it by then."""
         loop = asyncio.get_running_loop()
         batch, ads = self._open.get(model, ([], 0))
@@ -62,16 +62,15 @@ class Batcher:
     async def _score(self, model: Model, batch: Batch) -> None:
         started, meter = time.perf_counter(), self._meter
         gathered = await self._gatherer.gather(model, [request for request, _ in batch])
-        inputs = gathered.inputs()
         prepared = time.perf_counter()
-        scores, start = model.run(inputs), 0
+        scores, start = gathered.scores(), 0
         meter.seconds["network"].append(time.perf_counter() - prepared)
         meter.seconds["store"].append(gathered.waited_seconds)
         meter.seconds["features"].append(prepared - started - gathered.waited_seconds)
         meter.counts["ads_scored", model.version] += len(scores)
         meter.counts["degraded_requests",] += gathered.degraded * len(batch)
         if self._batches % SAMPLE_EVERY == 0:
-            self._sample(gathered, inputs[0], scores)
+            self._sample(gathered, model.features.vocabulary.rows(gathered.viewers.tokens), scores)
         self._batches += 1
         for request, answer in batch:
             own = slice(start, start := start + len(request.ads))

@@ -3,22 +3,22 @@
 Both tables only grow. A full one is replaced by an empty one, and requests under way keep the old.
 """
 
-import marshal
 from collections.abc import Iterable, Sequence
-from itertools import chain, repeat
+from copy import deepcopy
+from itertools import compress
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from clickprior.core.arrays import Array
 from clickprior.core.fields import Attributes, Record, Source
+from clickprior.core.requests import PairEncoder
 from clickprior.core.values import as_text
 from clickprior.core.vocabulary import Vocabulary
 from clickprior.errors import FieldError
 from clickprior.live import listings
+from clickprior.live.question import Question
 from clickprior.models.model import Model
-from clickprior.schemas import checked_ad
 from clickprior.stores import names
 
 MAX_LISTINGS = 400_000
@@ -54,13 +54,13 @@ class Catalogue:
             )
         return position
 
-    def update(self, positions: Sequence[int], stored: Sequence[bytes | None], read_at: float) -> None:
-        for position, value in zip(positions, stored, strict=True):
-            if read_at >= self.read_at[position]:
-                self.read_at[position] = read_at
-                if value != self.stored[position]:
-                    self.stored[position] = value
-                    self.revision[position] += 1
+    def update(self, positions: Array, stored: Sequence[bytes | None], read_at: float) -> None:
+        newer = self.read_at.take(positions) <= read_at
+        self.read_at[positions[newer]] = read_at
+        for position, value in compress(zip(positions.tolist(), stored, strict=True), newer.tolist()):
+            if value != self.stored[position]:
+                self.stored[position] = value
+                self.revision[position] += 1
 
     def expire(self, ad_ids: Iterable[str]) -> None:
         for ad_id in ad_ids:
@@ -74,7 +74,7 @@ class Candidates:
     def __init__(self, model: Model, catalogue: Catalogue) -> None:
         self.model, self.catalogue = model, catalogue
         self._slots = Vocabulary.empty()  # by the hash of the ad as it was sent
-        self._inline: list[Record] = [{}]  # slot 0 means "not here"
+        self.inline: list[Record] = [{}]  # slot 0 means "not here"
         self._ignored: dict[int, list[str]] = {}
         self.listing = np.zeros(0, np.int64)
         self.revision = np.zeros(0, np.int64)  # of the listing that was encoded, plus one
@@ -83,47 +83,56 @@ class Candidates:
         self.summaries = [part[:0] for part in model.blank_summary]
         self._slot_bytes = 500 + sum(part.nbytes for part in model.blank_summary)
         self._bytes = 0
+        self.encodings = 0  # rises whenever a slot changes
+        self.pair_encoder = PairEncoder(model.features.pair_counts)
 
     @property
     def full(self) -> bool:
         return self._bytes > MAX_CANDIDATE_BYTES
 
-    def slots(self, requests: Sequence[Sequence[Any]]) -> Array:
-        """The slots of the ads of some requests, end to end."""
-        ads = list(chain.from_iterable(requests))
-        try:
-            keys = np.fromiter(map(xxh3_64_intdigest, map(str.encode, ads)), np.uint64, len(ads))
-        except TypeError:  # not all are bare ids; marshal is the quickest way to tell plain data apart exactly
-            contents = map(marshal.dumps, ads, repeat(2))
-            keys = np.fromiter(map(xxh3_64_intdigest, contents, repeat(1)), np.uint64, len(ads))
-        slots = self._slots.rows(keys)
-        if not slots.all():
-            places, new = [index for own in requests for index in range(len(own))], dict[int, int]()
+    def successor(self, model: Model) -> "Candidates":
+        """The same ads in the same slots, yet to be encoded. A model with other fields has to check them anew."""
+        new = Candidates(model, self.catalogue)
+        if model.features.spec.fields.ad == self.model.features.spec.fields.ad:
+            new._slots, new.inline, new._ignored = deepcopy(self._slots), self.inline.copy(), self._ignored.copy()
+            new._grow(len(self.inline))
+            new.listing[: len(self.inline)] = _grown(self.listing, 1)[: len(self.inline)]
+            new._bytes = self._bytes + len(self.inline) * (new._slot_bytes - self._slot_bytes)
+        return new
+
+    def _grow(self, size: int) -> None:
+        tables: list[Array] = [self.listing, self.revision, self.parts, self.rows, *self.summaries]
+        self.listing, self.revision, self.parts, self.rows, *self.summaries = (_grown(t, size) for t in tables)
+
+    def slots(self, questions: Sequence[Question]) -> Array:
+        """The slots of their ads, end to end."""
+        slots = self._slots.rows(hashes := np.concatenate([question.ads for question in questions]))
+        if slots.all():
+            return slots
+        for question in questions:
+            places = np.flatnonzero(self._slots.rows(question.ads) == 0)
+            places, new = np.sort(places[np.unique(question.ads[places], return_index=True)[1]]), []
             try:
-                for at in np.flatnonzero(slots == 0).tolist():
-                    if (key := int(keys[at])) not in new:
-                        new[key] = self._add(checked_ad(ads[at], places[at]), places[at])
+                for place, (ad, size) in zip(places.tolist(), question.read_ads(places.tolist()), strict=False):
+                    new.append(self._add(ad, place))
+                    self._bytes += self._slot_bytes + 4 * size
             finally:
-                self._slots.add(np.array(list(new), np.uint64), np.array(list(new.values())))
-            slots = self._slots.rows(keys)
-        return slots
+                self._slots.add(question.ads[places[: len(new)]], np.array(new))
+        return self._slots.rows(hashes)
 
     def _add(self, ad: Any, index: int) -> int:
-        slot, group = len(self._inline), self.model.features.spec.fields.ad
+        slot, group = len(self.inline), self.model.features.spec.fields.ad
         if type(ad) is dict:
             for name, problem in group.problems(ad).items():
                 raise FieldError(problem, "ads", index, name)
             if unread := group.unread(ad, "ad"):
                 self._ignored[slot] = unread
-            self._bytes += 4 * len(marshal.dumps(ad))
         else:
             ad = {"id": ad}
         if slot >= len(self.listing):
-            tables: list[Array] = [self.listing, self.revision, self.parts, self.rows, *self.summaries]
-            self.listing, self.revision, self.parts, self.rows, *self.summaries = (_grown(t, slot + 1) for t in tables)
+            self._grow(slot + 1)
         self.listing[slot] = self.catalogue.position(as_text(ad.get("id")))
-        self._inline.append(ad)
-        self._bytes += self._slot_bytes
+        self.inline.append(ad)
         return slot
 
     def ignored(self, slots: Array) -> list[str]:
@@ -134,7 +143,7 @@ class Candidates:
     def attributes(self, slots: Array) -> Attributes:
         stored, features = self.catalogue.stored, self.model.features
         rows: list[dict[Source, Record]] = [
-            {"ad": listings.merged(listings.attributes(stored[position]), self._inline[slot])}
+            {"ad": listings.merged(listings.attributes(stored[position]), self.inline[slot])}
             for slot, position in zip(slots.tolist(), self.listing[slots].tolist(), strict=True)
         ]
         try:
@@ -142,11 +151,11 @@ class Candidates:
         except FieldError:  # inline values were checked, so it is a listing that predates the model
             return features.ad_side.read([{"ad": features.spec.fields.ad.readable(row["ad"])} for row in rows])
 
-    def encode(self, slots: Array) -> bool:
-        """Encode the ads that are new or whose listing has changed, and say whether there were any."""
-        outdated = self.revision[slots] <= self.catalogue.revision[self.listing[slots]]
+    def encode(self, slots: Array) -> None:
+        """Encode the ads that are new or whose listing has changed."""
+        outdated = self.revision.take(slots) <= self.catalogue.revision.take(self.listing.take(slots))
         if not outdated.any():
-            return False
+            return
         slots, features = np.unique(slots[outdated]), self.model.features
         attributes = self.attributes(slots)
         for table, part in zip(self.summaries, self.model.summarise(attributes), strict=True):
@@ -154,4 +163,4 @@ class Candidates:
         self.parts[slots] = features.keys.ad_parts(attributes.tokens)
         self.rows[slots] = features.vocabulary.rows(attributes.tokens)
         self.revision[slots] = self.catalogue.revision[self.listing[slots]] + 1
-        return True
+        self.encodings += 1

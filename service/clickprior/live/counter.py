@@ -10,16 +10,17 @@ A sharded store cannot do that in one commit. There the mark is claimed first, a
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from clickprior.core.arrays import Array, Tokens
-from clickprior.core.cells import CELL, IDLE_SECONDS
+from clickprior.core.cells import CELL
 from clickprior.core.counting import Counts, Events
 from clickprior.core.fields import Group, Source
 from clickprior.core.keys import AD, ALWAYS, USER, Key, Keys, sides_for
-from clickprior.core.records import Records, split
+from clickprior.core.records import Records, lifetimes, split
 from clickprior.errors import FieldError, Unavailable
 from clickprior.live import listings, tallies
 from clickprior.live.ledger import Ledger, amend
@@ -154,7 +155,7 @@ class Counter:
         scored = (words[:, _TALLY] + shards[:, AD])[words[:, _TALLY] != 0]
         needed = np.unique(np.concatenate([records[cells != 0], scored, np.array(totals, np.uint64)]))
         read_at = time.monotonic()
-        stored = await store.read([*receipts, *names.records(needed.tolist())])
+        stored = await store.read([*receipts, *names.records(needed)])
         held = dict(zip(needed.tolist(), stored[len(receipts) :], strict=True))
         reached = np.full(cells.shape, _CLICKED)
         if before is None:
@@ -210,23 +211,12 @@ def _stage(mark: bytes) -> int:
 
 
 def appends_for(records: Tokens, cells: Array, held: dict[int, bytes | None], merged: Records) -> list[Append]:
-    """One append for each record. One that would be half as long again as it need be is rewritten merged."""
-    order = np.argsort(records, kind="stable")
+    """One append for each record. One that would be much longer than it need be is rewritten merged."""
     touched, sizes = np.unique(records, return_counts=True)
-    cells, ends = cells.take(order), np.cumsum(sizes)
-    ttls = (cells["kind"][ends - 1] & 1) * int(IDLE_SECONDS)
+    cells = cells.take(np.argsort(records, kind="stable"))
     seen = [held[name] or b"" for name in touched.tolist()]
     stored_sizes = np.fromiter(map(len, seen), np.int64, len(seen)) // CELL.itemsize
-    rewrite = stored_sizes + sizes >= 1.5 * merged.slots_of(touched)["size"]
-    merged_cells, merged_sizes = merged.cells(touched * rewrite)
-    return [
-        Append(name, new, old if whole else b"", whole, ttl)
-        for name, new, old, whole, ttl in zip(
-            names.records(touched.tolist()),
-            split(cells, sizes),
-            seen,
-            split(merged_cells, merged_sizes),
-            ttls.tolist(),
-            strict=True,
-        )
-    ]
+    rewrite = stored_sizes + sizes >= 1.3 * merged.slots_of(touched)["size"] + 2
+    replaced = map(mul, seen, rewrite.tolist())
+    wholes = split(*merged.cells(touched * rewrite))
+    return list(map(Append, names.records(touched), split(cells, sizes), replaced, wholes, lifetimes(cells, sizes)))

@@ -7,20 +7,24 @@ from clickprior.core.cells import CLICKS, IMPRESSIONS
 from clickprior.core.count_features import CountEncoder
 from clickprior.core.keys import Key, describe
 from clickprior.core.values import as_text
+from clickprior.live.question import Question
 from clickprior.live.scoring import Gathered
-from clickprior.schemas import CountExplanation, Explanation, ScoreRequest
+from clickprior.schemas import CountExplanation, Explanation
 
 
-def explain(request: ScoreRequest, gathered: Gathered) -> tuple[Explanation, list[Explanation]]:
+def explain(request: Question, gathered: Gathered) -> tuple[Explanation, list[Explanation]]:
     model, counts = gathered.candidates.model, gathered.readings.counts
     features = model.features
-    user_gate, ad_gates = model.gates(gathered.viewers, gathered.candidates.attributes(gathered.slots))
+    user_gate, ad_gates = model.gates(
+        gathered.viewers, gathered.candidates.attributes(gathered.slots), gathered.readings
+    )
 
     def one(party: Any, gate: float, encoder: CountEncoder, readings: Floats) -> Explanation:
-        party_id = as_text(party.get("id") if isinstance(party, dict) else party)
+        party_id = as_text(party.get("id"))
         return Explanation(id=party_id, prior_share=1 - gate, counts=_counts(encoder, features.keys.names, readings))
 
-    ads = [one(ad, ad_gates[row], features.pair_counts, counts[row]) for row, ad in enumerate(request.ads)]
+    sent = [gathered.candidates.inline[slot] for slot in gathered.slots]
+    ads = [one(ad, ad_gates[row], features.pair_counts, counts[row]) for row, ad in enumerate(sent)]
     return one(request.user, user_gate[0], features.viewer_counts, counts[0]), ads
 
 

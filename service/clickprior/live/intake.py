@@ -60,18 +60,19 @@ class Intake:
             requests, self._waiting = self._waiting, []
             queue = [(e["timestamp"], owner, e) for owner, (events, _) in enumerate(requests) for e in events]
             queue.sort(key=itemgetter(0))
-            accepted = [0] * len(requests)
-            failure: Exception | None = None
+            accepted, left = [0] * len(requests), [len(events) for events, _ in requests]
             try:
                 for start in range(0, len(queue), SLICE_EVENTS):
                     _, owners, events = zip(*queue[start : start + SLICE_EVENTS], strict=True)
                     for owner, new in zip(owners, await self.counter.count(events), strict=True):
                         accepted[owner] += new
+                        left[owner] -= 1
+                        if not left[owner] and not (answer := requests[owner][1]).done():
+                            answer.set_result(accepted[owner])
             except Exception as error:
-                failure = error
-            for (_, future), count in zip(requests, accepted, strict=True):
-                if not future.done():
-                    future.set_exception(failure) if failure else future.set_result(count)
+                for _, answer in requests:
+                    if not answer.done():
+                        answer.set_exception(error)
 
     async def _log_events(self, events: list[Event]) -> None:
         await asyncio.get_running_loop().run_in_executor(self._writing, self._events.write, events)
@@ -94,22 +95,19 @@ class Intake:
 
 
 def _checked(event: Any, index: int, fields: Fields, now: float, ignored: set[str]) -> Event:
-    checked = event | {
-        "id": _id(event["id"], "events", index, "id"),
-        "timestamp": seconds(event.get("timestamp"), now),
-    }
-    if not 0 <= checked["timestamp"] < 1e11:
+    """The event itself, which this changes."""
+    event["id"], event["timestamp"] = _id(event["id"], "events", index, "id"), seconds(event.get("timestamp"), now)
+    if not 0 <= event["timestamp"] < 1e11:
         raise FieldError("must be after 1970", "events", index, "timestamp")
     if event["type"] == "impression":
-        _check(checked.setdefault("user", {}), fields.user, "user", ignored, "events", index, "user")
-        _check(checked.setdefault("context", {}), fields.context, "context", ignored, "events", index, "context")
-        ad = event["ad"]
-        if type(ad) is dict:
+        _check(event.setdefault("user", {}), fields.user, "user", ignored, "events", index, "user")
+        _check(event.setdefault("context", {}), fields.context, "context", ignored, "events", index, "context")
+        if type(ad := event["ad"]) is dict:
             _check(ad, fields.ad, "ad", ignored, "events", index, "ad")
-            checked["ad"] = {**ad, "id": as_text(ad.get("id"))}
+            ad["id"] = as_text(ad.get("id"))
         else:
-            checked["ad"] = {"id": _id(ad, "events", index, "ad")}
-    return checked  # type: ignore[no-any-return]
+            event["ad"] = {"id": _id(ad, "events", index, "ad")}
+    return event  # type: ignore[no-any-return]
 
 
 def _checked_ad(ad: Mapping[str, Any], group: Group, ignored: set[str], *where: str | int) -> dict[str, Any]:

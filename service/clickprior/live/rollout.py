@@ -2,13 +2,19 @@
 
 import asyncio
 import logging
+import os
+import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
 
 from clickprior.core.values import as_text, token
 from clickprior.errors import ClickpriorError, Unavailable
-from clickprior.live.candidates import Candidates
 from clickprior.live.counter import Counter
 from clickprior.live.ledger import amend
 from clickprior.live.scoring import Gatherer
@@ -18,10 +24,11 @@ from clickprior.models.model_store import Pointer
 from clickprior.stores.base import Store
 
 logger = logging.getLogger("clickprior")
+Result = TypeVar("Result")
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 1.0
-WARM_SECONDS = 0.6
-"""At most this long is spent encoding the ads in use for a new version, in turns with requests."""
+WARM_SECONDS, WARM_ADS = 0.8, 48
+"""At most this long is spent encoding the ads in use for a new version, this many at a time."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +57,22 @@ class Lineup:
         return self.live
 
 
+def _give_way() -> None:
+    """Let requests have the processor before this thread. Only on Linux has each thread its own priority."""
+    if sys.platform == "linux":
+        os.nice(10)
+
+
 class Rollout:
     def __init__(self, loader: Loader, store: Store, gatherer: Gatherer, counter: Counter) -> None:
         self._loader, self._store, self._gatherer, self._counter = loader, store, gatherer, counter
         self.lineup = Lineup()
         self.refused: dict[str, str] = {}
         self._retry_at: dict[str, float] = {}
+        self._loading = ThreadPoolExecutor(1, "clickprior-loader", _give_way)
+
+    async def _quietly(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._loading, work, *arguments)
 
     async def follow(self) -> None:
         while True:
@@ -86,7 +103,7 @@ class Rollout:
         self._counter.wanted = [key for model in in_use for key in model.features.keys.names]
         if live and live is not old.live:
             logger.info("Serving version %s.", live.version)
-            await asyncio.to_thread(self._loader.remember, live)
+            await self._quietly(self._loader.remember, live)
 
     async def _ready(self, version: str | None) -> Model | None:
         for model in self.lineup.models.values():
@@ -102,7 +119,7 @@ class Rollout:
             except Unavailable:
                 if self.lineup.live and not set(manifest.features.keys) <= set(self._counter.wanted):
                     raise
-            model = await asyncio.to_thread(self._loader.load, version)
+            model = await self._quietly(self._loader.load, version)
         except ClickpriorError as error:
             self._refuse(version, error)
             self._retry_at[version] = time.monotonic() + max(RETRY_SECONDS, 10 * (time.monotonic() - started))
@@ -112,11 +129,13 @@ class Rollout:
         return model
 
     async def _warm(self, model: Model) -> None:
-        catalogue, until = self._gatherer.catalogue, time.monotonic() + WARM_SECONDS
-        candidates = self._gatherer.candidates[model] = Candidates(model, catalogue)
-        ad_ids = list(catalogue.positions)
-        for start in range(0, len(ad_ids), 16):
-            candidates.encode(candidates.slots([ad_ids[start : start + 16]]))
+        """Encode the ads that the live version has, in turns with requests."""
+        if self.lineup.live is None or (earlier := self._gatherer.candidates.get(self.lineup.live)) is None:
+            return
+        candidates, until = earlier.successor(model), time.monotonic() + WARM_SECONDS
+        self._gatherer.candidates[model] = candidates
+        for start in range(1, len(candidates.inline), WARM_ADS):
+            candidates.encode(np.arange(start, min(start + WARM_ADS, len(candidates.inline))))
             await asyncio.sleep(0.001)
             if time.monotonic() > until:
                 break

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clickprior.core.arrays import Array, Tokens
+from clickprior.core.arrays import Array, Floats, Tokens
 from clickprior.core.counting import Readings
 from clickprior.core.fields import Attributes
 from clickprior.core.keys import USER
 from clickprior.core.records import Records, split
-from clickprior.core.requests import read_requests, request_cells, stale_names, viewer_names
+from clickprior.core.requests import Lookup, request_cells, stale_names, viewer_names
 from clickprior.errors import FieldError
 from clickprior.live.candidates import MAX_LISTINGS, Candidates, Catalogue
+from clickprior.live.question import Question
 from clickprior.live.shared_reads import SharedReads
 from clickprior.models.model import Model
-from clickprior.schemas import ScoreRequest, seconds
 from clickprior.stores import names
 
 FRESH_SECONDS = 0.9
@@ -33,13 +33,15 @@ class Gathered:
     candidates: Candidates
     slots: Array
     owners: Array
-    readings: Readings
+    readings: Readings  # of the viewers, and of the ads if they were asked for
+    pair_counts: Floats
     degraded: bool
     waited_seconds: float
 
-    def inputs(self) -> list[Array]:
-        summaries = [table.take(self.slots, axis=0) for table in self.candidates.summaries]
-        return self.candidates.model.inputs(self.viewers, summaries, self.readings, self.owners)
+    def scores(self) -> Floats:
+        model, candidates = self.candidates.model, self.candidates
+        views = model.view(self.viewers, self.readings)
+        return model.combine(views, self.owners, candidates.summaries, self.slots, self.pair_counts)
 
 
 class Gatherer:
@@ -61,7 +63,7 @@ class Gatherer:
             self._shared = Records()
         return self._shared
 
-    async def gather(self, model: Model, requests: Sequence[ScoreRequest]) -> Gathered:
+    async def gather(self, model: Model, requests: Sequence[Question], *, read_ads: bool = False) -> Gathered:
         """Each request has at least one ad. A `FieldError` comes before any waiting."""
         keys, candidates, shared = model.features.keys, self._candidates(model), self._records()
         try:
@@ -70,37 +72,38 @@ class Gatherer:
             )
         except FieldError as error:
             raise FieldError(error.problem, *error.where[1:]) from None
-        slots, catalogue = candidates.slots([request.ads for request in requests]), candidates.catalogue
+        slots, catalogue = candidates.slots(requests), candidates.catalogue
         owners = np.arange(len(requests)).repeat([len(request.ads) for request in requests])
-        viewer_parts, listed = keys.viewer_parts(viewers.tokens), candidates.listing[slots]
-        cells = request_cells(keys, viewer_parts, candidates.parts, slots, owners)
+        viewer_parts, listed = keys.viewer_parts(viewers.tokens), candidates.listing.take(slots)
+        cells, encodings = request_cells(keys, viewer_parts, candidates.parts, slots, owners), candidates.encodings
 
         started = time.monotonic()
         fresh_since = max(started - FRESH_SECONDS, 0.0)
-        positions = listed[catalogue.read_at[listed] <= fresh_since].tolist()
+        positions = listed[catalogue.read_at.take(listed) <= fresh_since]
         stale = stale_names(keys, shared, cells, fresh_since)
-        records = names.records(cells[: len(requests), USER].tolist() + stale)
-        values = await self.reads.read(records + [catalogue.names[position] for position in positions])
+        records = names.records(np.concatenate([cells[USER, : len(requests)], stale]))
+        values = await self.reads.read([*records, *map(catalogue.names.__getitem__, positions.tolist())])
         waited, degraded = time.monotonic() - started, values is None
-        if values:
-            if stale:
-                shared.load(np.array(stale, np.uint64), values[len(requests) : len(records)], started)
+        if values and len(stale):
+            shared.load(stale, values[len(requests) : len(records)], started)
+        if values and len(positions):
             catalogue.update(positions, values[len(records) :], started)
         candidates.encode(slots)
-        # A new or changed listing may name other counts, which takes a second trip.
-        known, cells = cells, request_cells(keys, viewer_parts, candidates.parts, slots, owners)
-        if values and known.tobytes() != cells.tobytes() and (stale := stale_names(keys, shared, cells, fresh_since)):
-            again = time.monotonic()
-            if more := await self.reads.read(names.records(stale)):
-                shared.load(np.array(stale, np.uint64), more, started)
-            waited, degraded = waited + time.monotonic() - again, not more
+        if candidates.encodings != encodings:  # a new or changed listing may name other counts: a second trip
+            cells = request_cells(keys, viewer_parts, candidates.parts, slots, owners)
+            if values and len(stale := stale_names(keys, shared, cells, fresh_since)):
+                again = time.monotonic()
+                if more := await self.reads.read(names.records(stale)):
+                    shared.load(stale, more, again)
+                waited, degraded = waited + time.monotonic() - again, not more
 
         if values:
-            self._users.load(viewer_names(len(requests)), values[: len(requests)], 1.0)
-        now = time.time()
-        times = np.array([seconds(request.timestamp, now) for request in requests], np.float64)
-        readings = read_requests(keys, shared, self._users if values else _UNREAD, cells, viewer_parts, owners, times)
-        return Gathered(viewers, candidates, slots, owners, readings, degraded, waited)
+            self._users.load(viewer_names(len(requests)), values[: len(requests)], time.monotonic())
+        times = np.array([request.time for request in requests], np.float64)
+        lookup = Lookup(keys, shared, self._users if values else _UNREAD, cells, owners, times)
+        readings = lookup.readings(viewer_parts, len(slots) if read_ads else len(requests))
+        pair_counts = candidates.pair_encoder.encode(lookup)
+        return Gathered(viewers, candidates, slots, owners, readings, pair_counts, degraded, waited)
 
     def refresh(self, changed: Tokens, records: Records, read_at: float) -> None:
         """Take over shared records that this worker has just counted, so that its own events show at once."""

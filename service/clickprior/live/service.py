@@ -19,6 +19,7 @@ from clickprior.live.batching import Answer, Batcher
 from clickprior.live.explaining import explain
 from clickprior.live.intake import Intake
 from clickprior.live.meter import Meter
+from clickprior.live.question import Question
 from clickprior.live.rollout import Rollout
 from clickprior.live.scoring import Gatherer
 from clickprior.live.shared_reads import SharedReads
@@ -32,7 +33,6 @@ from clickprior.schemas import (
     EventsResponse,
     ExplainResponse,
     ModelResponse,
-    ScoreRequest,
     ScoreResponse,
     VersionInfo,
 )
@@ -85,8 +85,8 @@ class Service:
 
     async def _warm_up(self, model: Model) -> None:
         """Load the compiled loops and open a connection before the first request has to."""
-        gathered = await self.gatherer.gather(model, [ScoreRequest(user={"id": "-"}, ads=["-"])])
-        model.run(gathered.inputs())
+        gathered = await self.gatherer.gather(model, [Question.parse(b'{"user": {"id": "-"}, "ads": ["-"]}')])
+        gathered.scores()
         self.intake.counter.warm_up()
         with suppress(Unavailable):
             shown = (await tallies.read_total(self.store))["impressions"][0, 0]
@@ -96,20 +96,20 @@ class Service:
                 advice = "Run `clickprior backfill CONFIG`, or check --redis-url."
                 logger.warning("%s is empty, so every user and ad scores as new. %s", self._store_name, advice)
 
-    async def score(self, request: ScoreRequest) -> Scored:
+    async def score(self, request: Question) -> Scored:
         lineup = self.rollout.lineup
         model = lineup.for_user(request.user.get("id"))
-        scores, degraded, ignored = await self._batcher.submit(model, request) if request.ads else _NO_ADS
-        if lineup.shadow and request.ads and random.random() < lineup.pointer.shadow_share:
+        scores, degraded, ignored = await self._batcher.submit(model, request) if len(request.ads) else _NO_ADS
+        if lineup.shadow and len(scores) and random.random() < lineup.pointer.shadow_share:
             self._start_shadow(lineup.shadow, request, scores)
         return Scored(model.version, scores, degraded, self._ignored(model, request, ignored))
 
-    def _ignored(self, model: Model, request: ScoreRequest, of_ads: list[str]) -> list[str]:
+    def _ignored(self, model: Model, request: Question, of_ads: list[str]) -> list[str]:
         fields = model.features.spec.fields
         unread = fields.user.unread(request.user, "user") + fields.context.unread(request.context, "context")
         return self._noted(unread + of_ads)
 
-    def _start_shadow(self, model: Model, request: ScoreRequest, served: Floats) -> None:
+    def _start_shadow(self, model: Model, request: Question, served: Floats) -> None:
         if self._shadowing is None or self._shadowing.done():
             self._shadowing = asyncio.create_task(self._shadow(model, request, served))
 
@@ -118,20 +118,20 @@ class Service:
             self.meter.counts["ignored_attributes", name] += 1
         return sorted(ignored)
 
-    async def _shadow(self, model: Model, request: ScoreRequest, served: Floats) -> None:
+    async def _shadow(self, model: Model, request: Question, served: Floats) -> None:
         """After the answer has gone, and one at a time."""
         with suppress(ClickpriorError):
-            scores = await asyncio.to_thread(model.run, (await self.gatherer.gather(model, [request])).inputs())
+            scores = await asyncio.to_thread((await self.gatherer.gather(model, [request])).scores)
             sums = np.array([len(scores), served.sum(), scores.sum(), np.abs(scores - served).sum()])
             await tallies.add_shadowing(self.store, model.version, sums, time.time())
 
-    async def explain(self, request: ScoreRequest, request_id: str) -> ExplainResponse:
+    async def explain(self, request: Question, request_id: str) -> ExplainResponse:
         if not 0 < len(request.ads) <= MAX_EXPLAINED_ADS:
             raise FieldError(f"must have from 1 to {MAX_EXPLAINED_ADS} ads to explain", "ads")
         model = self.rollout.lineup.for_user(request.user.get("id"))
-        gathered = await self.gatherer.gather(model, [request])
+        gathered = await self.gatherer.gather(model, [request], read_ads=True)
         ignored = self._ignored(model, request, gathered.candidates.ignored(gathered.slots))
-        scored = Scored(model.version, model.run(gathered.inputs()), gathered.degraded, ignored)
+        scored = Scored(model.version, gathered.scores(), gathered.degraded, ignored)
         user, ads = explain(request, gathered)
         return ExplainResponse(user=user, ads=ads, **dict(scored.response(request_id)))
 

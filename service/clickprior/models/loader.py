@@ -1,5 +1,6 @@
 """Loading versions from private copies, so that nothing done to the model store can reach a running model."""
 
+import fcntl
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -26,15 +27,18 @@ class Loader:
     def load(self, version: str) -> Model:
         manifest = self.store.manifest(version)
         copy = self._folder / f"{version}@{manifest.checksum[:16]}"
-        if not _intact(copy, manifest):
-            with refusing(version):
-                self._folder.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(prefix=".copy-", dir=self._folder) as parent:
-                (draft := Path(parent, "version")).mkdir()
-                self.store.copy(version, manifest, draft)
-                if not _intact(copy, manifest):  # another worker may have been quicker
-                    with suppress(OSError):
-                        draft.rename(copy)
+        with refusing(version):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            lock = (self._folder / "lock").open("w")
+        with lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # one worker copies, and the others check its copy
+            if not _intact(copy, manifest):
+                for abandoned in self._folder.glob(".copy-*"):
+                    shutil.rmtree(abandoned, ignore_errors=True)
+                with TemporaryDirectory(prefix=".copy-", dir=self._folder) as parent:
+                    (draft := Path(parent, "version")).mkdir()
+                    self.store.copy(version, manifest, draft)
+                    draft.rename(copy)
         with refusing(version):
             copy.touch()
             return Model(version, manifest, copy, self._threads)

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, StringConstraints, ValidationError
+from xxhash import xxh3_128
 
 from clickprior.core.features import FeatureSpec
 from clickprior.errors import ModelError
 
 FORMAT_VERSION = 1
 MANIFEST, METRICS, REPORT = "manifest.json", "metrics.json", "report.html"
-AD_GRAPH, GRAPH, VOCABULARY = "ad.onnx", "model.onnx", "vocabulary.npy"
+VIEWER_GRAPH, AD_GRAPH, GRAPH, VOCABULARY = "viewer.onnx", "ad.onnx", "model.onnx", "vocabulary.npy"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$"
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 """A version's or a file's name, which cannot lead out of its folder."""
@@ -25,7 +26,7 @@ class Manifest(BaseModel):
     learnt_until: float  # the time of the newest row that the weights have seen
     read_until: float  # of the newest row that training had, which may have been kept for the gate
     parent: str | None = None  # the version that training continued from
-    checksums: dict[Name, str] = {}  # SHA-256 of every other file
+    checksums: dict[Name, str] = {}  # XXH3-128 of every other file
     checksum: str = ""  # of all the above
 
     def write(self, folder: Path) -> None:
@@ -56,9 +57,9 @@ class Manifest(BaseModel):
 
 
 def _digest(plain: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(plain | {"checksum": ""}, sort_keys=True).encode()).hexdigest()
+    return xxh3_128(json.dumps(plain | {"checksum": ""}, sort_keys=True).encode()).hexdigest()
 
 
 def _file_digest(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, xxh3_128).hexdigest()

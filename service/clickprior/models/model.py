@@ -1,6 +1,7 @@
-"""A loaded version: its features and its two ONNX graphs."""
+"""A loaded version: its features and its three ONNX graphs."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,13 @@ from clickprior.core.features import Features, LiveInputs, SideInputs
 from clickprior.core.fields import Attributes
 from clickprior.core.vocabulary import Vocabulary
 from clickprior.errors import ModelError
-from clickprior.models.manifest import AD_GRAPH, GRAPH, VOCABULARY, Manifest
+from clickprior.models.manifest import AD_GRAPH, GRAPH, VIEWER_GRAPH, VOCABULARY, Manifest
 
-VIEWER_INPUTS = [f"viewer_{name}" for name in SideInputs._fields]
+VIEWER_INPUTS = [f"viewer_{name}" for name in (*SideInputs._fields, *LiveInputs._fields)]
 AD_INPUTS = [f"ad_{name}" for name in SideInputs._fields]
-LIVE_INPUTS = [*LiveInputs._fields, "owners"]
+PAIR_INPUTS = ["owners", "pair_counts"]
+PASS_ADS = 400
+"""More than this at once, and the network's activations leave the processor's cache."""
 TABLE = "table."
 """An embedding table is an input of the graphs, fed from the memory-mapped file of that name."""
 
@@ -53,7 +56,9 @@ class Model:
             }
             self.features = Features(manifest.features, Vocabulary(arrays[VOCABULARY]))
             self._ad = Graph(folder / AD_GRAPH, AD_INPUTS, arrays, threads)
-            self.graph = Graph(folder / GRAPH, [*VIEWER_INPUTS, *LIVE_INPUTS, *self._ad.outputs], arrays, threads)
+            self._viewer = Graph(folder / VIEWER_GRAPH, VIEWER_INPUTS, arrays, threads)
+            shares = [*self._viewer.outputs[:-1], *self._ad.outputs[:-1]]  # the last of each is its id's gate
+            self.graph = Graph(folder / GRAPH, [*PAIR_INPUTS, *shares], arrays, threads)
             self.blank_summary = self.summarise(self.features.ad_side.missing)
             readings = Readings.blank(1, len(manifest.features.keys), 1)
             probe = self.score(self.features.viewer_side.missing, self.features.ad_side.missing, readings)
@@ -66,21 +71,32 @@ class Model:
         """The ads' share of the network, which no request changes."""
         return self._ad.run(self.features.ad(ads), self._ad.outputs[:-1])
 
-    def inputs(self, viewers: Attributes, summaries: Sequence[Array], readings: Readings, owners: Array) -> list[Array]:
-        """`owners` gives each ad's viewer, whose part of the network runs once however many ads it has."""
-        return [*self.features.viewer(viewers), *self.features.live(readings), owners, *summaries]
+    def view(self, viewers: Attributes, readings: Readings) -> list[Array]:
+        """The viewers' share, which is the same however many ads each has."""
+        inputs = [*self.features.viewer(viewers), *self.features.live(readings)]
+        return self._viewer.run(inputs, self._viewer.outputs[:-1])
 
-    def run(self, inputs: Sequence[Array]) -> Floats:
-        return self.graph.run(inputs, ["probability"])[0]
+    def combine(
+        self, views: list[Array], owners: Array, summaries: list[Array], slots: Array, pair_counts: Floats
+    ) -> Floats:
+        """The probability for each pair of a row of the views and a row of the summaries."""
+        passes, scores = -(-len(slots) // PASS_ADS), []
+        for start, stop in pairwise(len(slots) * index // passes for index in range(passes + 1)):
+            ads = [table.take(slots[start:stop], axis=0) for table in summaries]
+            scores += self.graph.run([owners[start:stop], pair_counts[start:stop], *views, *ads], self.graph.outputs)
+        return np.concatenate(scores) if passes > 1 else scores[0]
+
+    def inputs(self, viewers: Attributes, ads: Attributes, readings: Readings) -> list[Array]:
+        """Of the main graph: for one viewer and many ads, or for a viewer with each ad."""
+        owners = np.arange(len(ads.tokens)) % len(viewers.tokens)
+        pair_counts = self.features.pair_counts.encode(readings.counts)
+        return [owners, pair_counts, *self.view(viewers, readings), *self.summarise(ads)]
 
     def score(self, viewers: Attributes, ads: Attributes, readings: Readings) -> Floats:
-        """For one viewer and many ads, or for a viewer with each ad."""
-        owners = np.arange(len(ads.tokens)) % len(viewers.tokens)
-        return self.run(self.inputs(viewers, self.summarise(ads), readings, owners))
+        return self.graph.run(self.inputs(viewers, ads, readings), self.graph.outputs)[0]
 
-    def gates(self, viewer: Attributes, ads: Attributes) -> tuple[Floats, Floats]:
+    def gates(self, viewer: Attributes, ads: Attributes, readings: Readings) -> tuple[Floats, Floats]:
         """How much of the user's and of each ad's embedding is its own, not its attributes' prior."""
-        *summaries, ad_gates = self._ad.run(self.features.ad(ads), self._ad.outputs)
-        readings = Readings.blank(len(ads.tokens), len(self.features.keys.names), 1)
-        inputs = self.inputs(viewer, summaries, readings, np.zeros(len(ads.tokens), np.int64))
-        return self.graph.run(inputs, ["user_gate"])[0][:, 0], ad_gates[:, 0]
+        inputs = [*self.features.viewer(viewer), *self.features.live(readings)]
+        (user_gate,) = self._viewer.run(inputs, self._viewer.outputs[-1:])
+        return user_gate[:, 0], self._ad.run(self.features.ad(ads), self._ad.outputs[-1:])[0][:, 0]

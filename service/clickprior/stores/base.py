@@ -1,12 +1,14 @@
 """The interface of a store."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 ANYTHING = b"*"
 
 
-class Claim(NamedTuple):
+class Claim(Struct, gc=False):
     """Set a value, provided that it is still what was seen: b"" for nothing, or `ANYTHING`."""
 
     name: bytes
@@ -15,7 +17,7 @@ class Claim(NamedTuple):
     ttl_seconds: int = 0  # 0 is for ever
 
 
-class Append(NamedTuple):
+class Append(Struct, gc=False):
     """Add cells to the end of a record.
 
     With `merged`, the record is kept short: if it still starts with `seen`, that start becomes `merged`,

@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -138,9 +138,10 @@ class RedisStore:
 
 
 def _script(claims: Sequence[Claim], appends: Sequence[Append]) -> tuple[Any, ...]:
-    writes: list[tuple[Any, ...]] = [*claims, *appends]
-    arguments = chain.from_iterable(map(itemgetter(slice(1, None)), writes))
-    return "EVAL", _COMMIT, len(writes), *[write[0] for write in writes], len(claims), *arguments
+    keys = map(attrgetter("name"), chain(claims, appends))
+    claimed = chain.from_iterable(map(attrgetter("seen", "value", "ttl_seconds"), claims))
+    appended = chain.from_iterable(map(attrgetter("cells", "seen", "merged", "ttl_seconds"), appends))
+    return "EVAL", _COMMIT, len(claims) + len(appends), *keys, len(claims), *claimed, *appended
 
 
 def _options() -> dict[str, Any]:

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec.structs import astuple
+
 from clickprior.errors import InputError, Unavailable
 from clickprior.stores.base import ANYTHING, Append, Claim
 
@@ -50,7 +52,7 @@ class SqliteStore:
             if any(claim.seen not in (ANYTHING, held.get(claim.name, b"")) for claim in claims):
                 return {claim.name for claim in claims}
             writes = [(claim.name, claim.value, claim.ttl_seconds) for claim in claims]
-            for name, cells, seen, merged, ttl_seconds in appends:
+            for name, cells, seen, merged, ttl_seconds in map(astuple, appends):
                 old = held.get(name, b"")
                 held[name] = merged + old[len(seen) :] if merged and old.startswith(seen) else old + cells
                 writes.append((name, held[name], ttl_seconds))

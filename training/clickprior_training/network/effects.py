@@ -32,23 +32,27 @@ class Effects(nn.Module):
     def __init__(self, features: Features) -> None:
         super().__init__()
         self.values = Table(RANK)
-        viewer_counts, pair_counts = (len(own.priors) * own.width for own in (features.viewer_counts, features.pair_counts))
+        viewer_counts, pair_counts = (
+            len(own.priors) * own.width for own in (features.viewer_counts, features.pair_counts)
+        )
         shapes = {
             "bases": (2, RANK),
             "viewer_numbers": (len(features.viewer_side.numbers) * WIDTH, RANK),
             "ad_numbers": (len(features.ad_side.numbers) * WIDTH, RANK),
-            "viewer_slopes": (viewer_counts + RECOLLECTION, RANK),
+            "viewer_slopes": (viewer_counts + RECOLLECTION, 1),
             "pair_slopes": (pair_counts, 1),
         }
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
         self.register_buffer("trust", torch.ones(()))
+        self.clear()
 
     def clear(self) -> None:
         """Leave the network's logit as it is."""
         for buffer in self.buffers():
             buffer.zero_()
         self.trust.fill_(1)
+        self.bases[1, 0] = 1
 
     def _side(self, inputs: Any, numbers: Tensor, base: Tensor) -> Tensor:
         vector: Tensor = base + self.values(inputs.rows[:, 1:]).sum(1)
@@ -56,14 +60,16 @@ class Effects(nn.Module):
             vector = vector + read_lists(self.values, inputs.items, inputs.weights).sum(1)
         return vector + inputs.numbers @ numbers if len(numbers) else vector
 
-    def viewer(self, inputs: Any, live: Any) -> Tensor:
-        vector = self._side(inputs, self.viewer_numbers, self.bases[0])
-        return vector + torch.cat([live.viewer_counts, live.recollections.sum(2)], 1) @ self.viewer_slopes
+    def viewer(self, inputs: Any, live: Any, bias: Tensor) -> Tensor:
+        """The network's bias is served here, where it is added once for a request."""
+        first = torch.eye(1, RANK, device=bias.device)
+        vector = self._side(inputs, self.viewer_numbers, self.bases[0] + self.trust * bias * first)
+        return vector + torch.cat([live.counts, live.recollections.sum(2)], 1) @ (self.viewer_slopes * first)
 
     def ad(self, inputs: Any) -> Tensor:
         return self._side(inputs, self.ad_numbers, self.bases[1])
 
     def forward(self, logit: Tensor, viewer: Tensor, ad: Tensor, pair_counts: Tensor) -> Tensor:
-        """The network's logits [batch, 1], corrected."""
-        logit = self.trust * logit + (viewer * ad).sum(1, keepdim=True)
-        return logit + pair_counts @ self.pair_slopes if len(self.pair_slopes) else logit
+        """The network's logits [batch], corrected."""
+        logit = self.trust * logit + (viewer * ad).sum(1)
+        return logit + (pair_counts @ self.pair_slopes).squeeze(1) if len(self.pair_slopes) else logit

@@ -54,10 +54,9 @@ class SideEmbedding(nn.Module):
 
 
 class Network(nn.Module):
-    """The ad's part (`summarise`) depends on no request, so a service works it out once for each ad."""
+    """A service works out the viewer's part (`view`) once for a request, and the ad's (`summarise`) once for an ad."""
 
     calibration: Tensor
-    outage_shifts: Tensor
 
     def __init__(self, features: Features, config: ModelConfig) -> None:
         super().__init__()
@@ -73,44 +72,35 @@ class Network(nn.Module):
         self.viewer_counts = Dictionaries(viewer_keys, features.viewer_counts.width, size)
         self.pair_counts = Dictionaries(pair_keys, features.pair_counts.width, size)
         self.history = History(size) if history else None
-        self.effects = Effects(features) if config.effects else None
+        self.effects = Effects(features)
         self.positions = nn.Parameter(torch.zeros(POSITIONS))
         self.bias = nn.Parameter(torch.zeros(()))
-        self.register_buffer("outage_shifts", torch.zeros(2))  # while the user's counts are unknown, and the ad's
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
+
+    def view(self, viewer: Any, live: Any) -> Share:
+        fields = [self.viewer(viewer, self.categories)[0]]
+        if self.viewer_counts.fields:
+            fields.append(self.viewer_counts(live.counts))
+        if self.history:
+            fields.append(self.history(live.history, live.recollections))
+        share = self.backbone.share(VIEWER, torch.cat(fields, 1), viewer.rows)
+        return share if self.training else (*share, self.effects.viewer(viewer, live, self.bias))
 
     def summarise(self, ad: Any) -> Share:
         fields, _ = self.ad(ad, self.categories, self.history and self.history.keys)
         share = self.backbone.share(AD, fields, ad.rows)
-        return (*share, self.effects.ad(ad)) if self.effects and not self.training else share
+        return share if self.training else (*share, self.effects.ad(ad))
 
-    def logit(self, viewer: Any, summary: Share, live: Any, owners: Tensor | None = None) -> Tensor:
-        """[batch], before position and calibration. Without `owners`, each row has a viewer of its own."""
-        fields = [self.viewer(viewer, self.categories)[0]]
-        if self.viewer_counts.fields:
-            fields.append(self.viewer_counts(live.viewer_counts))
-        if self.history:
-            fields.append(self.history(live.history, live.recollections))
-        share = self.backbone.share(VIEWER, torch.cat(fields, 1), viewer.rows)
-        effects = None if self.training else self.effects  # the network learns by itself
-
-        def spread(part: Tensor) -> Tensor:
-            return part if owners is None else part.index_select(0, owners)
-
-        shares = [tuple(map(spread, share)), summary[:-1] if effects else summary]
+    def logit(self, view: Share, summary: Share, pair_counts: Tensor) -> Tensor:
+        """[batch], before position and calibration. While the network learns, it is without the effects."""
+        shares = [view, summary] if self.training else [view[:-1], summary[:-1]]
         if self.pair_counts.fields:
-            shares.append(self.backbone.share(PAIR, self.pair_counts(live.pair_counts), None))
-        logit: Tensor = self.backbone(shares) + self.bias
-        if effects:
-            logit = effects(logit, spread(effects.viewer(viewer, live)), summary[-1], live.pair_counts)
-        if self.viewer_counts.fields:  # the first entry of the first dictionary says that its count is unknown
-            logit = logit + spread(live.viewer_counts[:, :1] * self.outage_shifts[0])
-        if self.pair_counts.fields:
-            logit = logit + live.pair_counts[:, :1] * self.outage_shifts[1]
-        return logit[:, 0]
+            shares.append(self.backbone.share(PAIR, self.pair_counts(pair_counts), None))
+        logit: Tensor = self.backbone(shares).squeeze(1)
+        return logit + self.bias if self.training else self.effects(logit, view[-1], summary[-1], pair_counts)
 
     def forward(self, inputs: Any) -> Tensor:
-        return self.logit(inputs.viewer, self.summarise(inputs.ad), inputs.live)
+        return self.logit(self.view(inputs.viewer, inputs.live), self.summarise(inputs.ad), inputs.pair_counts)
 
     def calibrate(self, logit: Tensor) -> Tensor:
         return torch.sigmoid(logit.mul(self.calibration[0]).add(self.calibration[1]))
@@ -131,8 +121,7 @@ class Network(nn.Module):
     def grow(self, sizes: dict[str, int]) -> None:
         """Add rows for new tokens."""
         self.categories.grow(sizes["categories"])
-        if self.effects:
-            self.effects.values.grow(sizes["categories"])
+        self.effects.values.grow(sizes["categories"])
         for name, ids in (("users", self.viewer.ids), ("ads", self.ad.ids)):
             ids.frequency = nn.functional.pad(ids.frequency, (0, sizes[name] - len(ids.frequency)))
             for table in (module for module in ids.modules() if isinstance(module, Table)):
