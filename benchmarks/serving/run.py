@@ -20,26 +20,33 @@ from clickprior_training.config import BackboneName
 CONNECTIONS, ROUNDS = 32, 3
 
 
-def rate(port: int, path: str, bodies: Path, events: Path | None = None, seconds: int = 2, rounds: int = 1) -> float:
-    """After a second to warm up, the median of the rounds."""
+def rate(port: int, path: str, bodies: Path, events: Path | None = None, seconds: int = 2) -> float:
+    """After a second to warm up."""
     load.saturate(port, path, bodies, 1, CONNECTIONS, events)
-    return float(
-        np.median([load.saturate(port, path, bodies, seconds, CONNECTIONS, events).per_second for _ in range(rounds)])
-    )
+    return load.saturate(port, path, bodies, seconds, CONNECTIONS, events).per_second
 
 
-def measure_peers(work: Workload) -> dict[str, float]:
+def against_peers(work: Workload, server: Server, events: Path) -> dict[str, np.ndarray]:
+    """For each peer, [rounds, 3]: its rate, and ours with catalogue ads and with inline ones.
+
+    The machine's speed drifts, so the three take turns, and only figures of one round are compared.
+    """
     peers.build_network(network := work.scratch / "network.onnx")
-    rates = {}
+    ours, found = [work.requests(100), work.requests(100, inline=True)], {}
     for peer in [*peers.PEERS.values(), peers.EMPTY_ROUTE]:
-        bodies = load.write_bodies(
-            work.scratch / "ids", (peer.body(peers.random_ids(work.random, 100)) for _ in range(2000))
-        )
+        bodies = (peer.body(peers.random_ids(work.random, 100)) for _ in range(2000))
         with peer.serve(network, port := free_port(), load.SERVER_CORE):
-            rates[peer.name] = rate(port, peer.path, bodies, rounds=ROUNDS)
+            turns = [(port, peer.path, load.write_bodies(work.scratch / "ids", bodies), None)]
+            turns += [(server.port, "/score", own, events) for own in ours]
+            rounds = [
+                [load.saturate(*turn[:3], 2, CONNECTIONS, turn[3]).per_second for turn in turns]
+                for _ in range(1 + ROUNDS)
+            ]
+        found[peer.name] = np.array(rounds[1:])  # the first warms up
+    found["The floor"] = floor = found.pop(peers.EMPTY_ROUTE.name)
     with load.on_core(load.SERVER_CORE):
-        rates["The floor"] = 1 / (1 / rates.pop(peers.EMPTY_ROUTE.name) + peers.network_seconds(network, 100))
-    return rates
+        floor[:, 0] = 1 / (1 / floor[:, 0] + peers.network_seconds(network, 100))
+    return found
 
 
 def proc(pid: int, file: str, field: str) -> int:
@@ -50,19 +57,18 @@ def cpu_seconds(pid: int) -> float:
     return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15])) / 100
 
 
-def default_cases(work: Workload, server: Server, events: Path, peer_rate: float, found: dict[str, str]) -> None:
+def default_cases(
+    work: Workload, server: Server, events: Path, peer_rates: dict[str, float], found: dict[str, str]
+) -> None:
     port, bodies = server.port, work.requests(100)
     found["The same without events"] = f"{rate(port, '/score', bodies):,.0f} a second"
     one = load.saturate(port, "/score", bodies, 2, 1)
     found["One connection, without events"] = f"median {one.p50_ms:.2f} ms, p99 {one.p99_ms:.2f} ms"
-    for name, pace in (("the fastest peer's maximum", peer_rate), ("half of that", peer_rate / 2)):
+    for name, pace in peer_rates.items():
         median, p99 = load.percentiles(load.paced(port, "/score", bodies, 4, pace, events))
-        found[f"A fixed rate: {name}, {pace:,.0f} a second"] = f"median {median:.1f} ms, p99 {p99:.1f} ms"
-    batches = load.saturate(port, "/events", bodies, 3, 4, events, every=0).per_second
+        found[f"A fixed {pace:,.0f} a second: {name}"] = f"median {median:.1f} ms, p99 {p99:.1f} ms"
+    batches = load.saturate(port, "/events", bodies, 3, CONNECTIONS, events, every=0).per_second
     found["`/events` alone, in batches of 100"] = f"{batches * load.EVENTS_PER_BATCH:,.0f} events a second"
-    found["Every ad's attributes inline"] = (
-        f"{rate(port, '/score', work.requests(100, inline=True), events):,.0f} a second"
-    )
     for ads in (1, 10, 1000):
         found[f"{ads:,} ads"] = f"{rate(port, '/score', work.requests(ads), events):,.0f} a second"
     unseen = load.saturate(port, "/score", work.requests(100, prefix="new"), 3, CONNECTIONS, events).per_second
@@ -79,6 +85,8 @@ def other_setups(work: Workload, redis: Redis, events: Path, found: dict[str, st
         found["Two workers, on both cores with Redis and the load"] = (
             f"{rate(server.port, '/score', bodies, events):,.0f} a second"
         )
+    with work.server(redis, work.model_store(int8=False)) as server:
+        found["`int8 = false`"] = f"{rate(server.port, '/score', bodies, events):,.0f} a second"
     for name in get_args(BackboneName)[1:]:
         with work.server(redis, work.model_store(name)) as server:
             found[f"`{name}`"] = f"{rate(server.port, '/score', bodies, events, 1):,.0f} a second"
@@ -94,22 +102,25 @@ def other_setups(work: Workload, redis: Redis, events: Path, found: dict[str, st
         found["The embedded store"] = f"{rate(server.port, '/score', work.requests(100), events):,.0f} a second"
 
 
+def beside(rounds: np.ndarray, column: int) -> list[str]:
+    return [f"{np.median(rounds[:, column]):,.0f}", f"{np.median(rounds[:, column] / rounds[:, 0]):.2f}×"]
+
+
 def main() -> None:
     with TemporaryDirectory(dir=Path.cwd() / ".benchmarks") as scratch:
         work, found = Workload(Path(scratch)), dict[str, str]()
-        stores = {"clickprior, int8": work.model_store(int8=True), "clickprior": work.model_store()}
-        rates, events, bodies = measure_peers(work), work.events(), work.requests(100)
-        fastest = max(value for name, value in rates.items() if name != "The floor")
+        models, events = work.model_store(), work.events()
         with work.redis() as redis:
-            for name, models in stores.items():
-                with work.server(redis, models) as server:
-                    rates[name] = rate(server.port, "/score", bodies, events, rounds=ROUNDS)
-                    if name == "clickprior":
-                        default_cases(work, server, events, fastest, found)
-            console.table(
-                ["Server", "Requests a second", "clickprior over it"],
-                ([name, f"{value:,.0f}", f"{rates['clickprior'] / value:.2f}×"] for name, value in rates.items()),
-            )
+            with work.server(redis, models) as server:
+                rounds = against_peers(work, server, events)
+                rates = {name: float(np.median(own[:, 0])) for name, own in rounds.items()}
+                console.table(
+                    ["Server", "Requests a second", "clickprior beside it", "Ratio", "With inline ads", "Ratio"],
+                    ([name, f"{rates[name]:,.0f}", *beside(own, 1), *beside(own, 2)] for name, own in rounds.items()),
+                )
+                paces = {f"the maximum of {name}": rates[name] for name in ("MLServer", "BentoML")}
+                default_cases(work, server, events, paces, found)
+            rates["clickprior"] = float(np.median([own[:, 1] for own in rounds.values()]))
             charts.bars("serving.svg", "Requests a second on one core, 100 ads each", rates)
             try:
                 other_setups(work, redis, events, found)

@@ -12,13 +12,13 @@ import numpy as np
 from benchmarks.serving import load
 from benchmarks.serving.run import proc
 from benchmarks.serving.workload import Workload
-from tests.support.processes import Server
+from tests.support.processes import Server, wait_until
 
 from clickprior.cli import console
 from clickprior.models.manifest import Manifest
 from clickprior.models.model_store import ModelStore, Pointer
 
-RATE, SWAP_SECONDS = 400, 0.5
+RATE = 400
 
 
 def copy_version(source: Path, target: Path, megabytes: int = 0) -> None:
@@ -41,7 +41,7 @@ def resources(server: Server) -> str:
 def main() -> None:
     with TemporaryDirectory(dir=Path.cwd() / ".benchmarks") as scratch, ThreadPoolExecutor(1) as pool:
         work, models, table = Workload(Path(scratch)), ModelStore(f"{scratch}/models"), []
-        for name, int8, megabytes in [("a", False, 0), ("b", True, 0), *((f"large{n}", False, 500) for n in range(4))]:
+        for name, int8, megabytes in [("a", None, 0), ("b", False, 0), *((f"large{n}", None, 500) for n in range(4))]:
             copy_version(work.model_store(int8=int8), Path(models.url, name), megabytes)
         fixed = work.requests(100).read_bytes().split(b"\n")[:500]
         bodies = load.write_bodies(work.scratch / "fixed", (body[:-1] + b',"timestamp":1767225600}' for body in fixed))
@@ -50,15 +50,21 @@ def main() -> None:
             with work.server(redis, Path(models.url), "--workers", "2", core=None) as server:
                 own: dict[str, set[float]] = {}
 
-                def phase(name: str, versions: list[str], seconds_each: float, check: Callable[[dict], bool]) -> None:
-                    def swap() -> None:
-                        for version in versions:
-                            models.point(Pointer(live=version))
-                            time.sleep(seconds_each)
+                def swap(versions: list[str]) -> list[float]:
+                    """How long it took, each time, until both workers had said that they serve the new version."""
+                    seconds = []
+                    for version in versions:
+                        said, started = server.log.read_text().count("Serving version"), time.perf_counter()
+                        models.point(Pointer(live=version))
+                        wait_until(lambda: server.log.read_text().count("Serving version") >= said + 2)  # noqa: B023
+                        seconds.append(time.perf_counter() - started)
+                    return seconds
 
-                    swapping = pool.submit(swap)
-                    replies = load.paced(server.port, "/score", bodies, len(versions) * seconds_each, RATE)
-                    swapping.result()
+                def phase(name: str, versions: list[str], check: Callable[[dict], bool]) -> None:
+                    swapping, replies = pool.submit(swap, versions), []
+                    while not swapping.done() or len(replies) < 10 * RATE:
+                        replies += load.paced(server.port, "/score", bodies, 2, RATE)
+                    follow = f"{max(swapping.result()):.1f} s" if versions else ""
                     answers = [json.loads(reply.partition(b"\r\n\r\n")[2]) for _, reply in replies]
                     good = [answer for answer in answers if "scores" in answer]
                     wrong, degraded = (
@@ -67,12 +73,17 @@ def main() -> None:
                     )
                     counts = [len(answers), len(answers) - len(good), wrong, degraded]
                     table.append(
-                        [name, *(f"{n:,}" for n in counts), f"{load.percentiles(replies)[1]:.1f} ms", resources(server)]
+                        [
+                            name,
+                            *(f"{n:,}" for n in counts),
+                            f"{load.percentiles(replies)[1]:.1f} ms",
+                            follow,
+                            resources(server),
+                        ]
                     )
 
                 for version in "ba":
-                    models.point(Pointer(live=version))
-                    time.sleep(2)
+                    swap([version])
                     replies = [reply for _, reply in load.paced(server.port, "/score", bodies, 3, RATE)]
                     own[version] = np.unique(
                         [json.loads(r.partition(b"\r\n\r\n")[2])["scores"][:8] for r in replies], axis=0
@@ -86,10 +97,10 @@ def main() -> None:
                     }
                     return min(gaps, key=gaps.get) == answer["model_version"].replace("large", "a")[0]
 
-                phase("Steady", ["a"], 10, belongs)
-                phase("The first 100 swaps", ["b", "a"] * 50, SWAP_SECONDS, belongs)
-                phase("The next 100 swaps", ["b", "a"] * 50, SWAP_SECONDS, belongs)
-                phase("4 swaps of 500 MB", [f"large{n}" for n in range(4)], 2.5, belongs)
+                phase("Steady", [], belongs)
+                phase("The first 100 swaps", ["b", "a"] * 50, belongs)
+                phase("The next 100 swaps", ["b", "a"] * 50, belongs)
+                phase("4 swaps of 500 MB", [f"large{n}" for n in range(4)], belongs)
                 maps = [Path(f"/proc/{pid}/maps").read_text() for pid in server.workers()]
                 shared = {
                     line.split()[4]
@@ -98,12 +109,22 @@ def main() -> None:
                     if "large3" in line and "viewer.ids.offsets" in line
                 }
             console.table(
-                ["Phase", "Requests", "Failed", "Wrong version", "Degraded", "p99", "Both workers afterwards"], table
+                [
+                    "Phase",
+                    "Requests",
+                    "Failed",
+                    "Wrong version",
+                    "Degraded",
+                    "p99",
+                    "Slowest swap",
+                    "Both workers afterwards",
+                ],
+                table,
             )
             print(f"The two workers map {len(shared)} file for the users' table.")
             with work.server(redis, work.model_store()) as server:
                 capacity = load.saturate(server.port, "/score", bodies, 3, 32).per_second
-                replies = load.paced(server.port, "/score", bodies, 3, 5 * capacity, connections=900)
+                replies = load.paced(server.port, "/score", bodies, 5, 5 * capacity, connections=900)
             for status in (b"200", b"503"):
                 if chosen := [pair for pair in replies if pair[1][9:12] == status]:
                     median, p99 = load.percentiles(chosen)

@@ -41,20 +41,20 @@ class Workload:
         # Users come as often as they do in the log, so most requests are from users with long histories.
         self._visits = simulator.latest(self.random, REQUESTS).sample(fraction=1, shuffle=True, seed=0).to_dicts()
 
-    def model_store(self, name: str = "deepfm", int8: bool = False) -> Path:
-        """Trained once, and kept. Backbones other than the default learn from few rows, since only speed is wanted."""
+    def model_store(self, name: str = "deepfm", int8: bool | None = None) -> Path:
+        """Trained once, and kept. Models other than the default learn from few rows, since only speed is wanted."""
         from clickprior_training.training import train
 
-        path = self.folder / (name + "-int8" * int8)
+        path = self.folder / (name + "-exact" * (int8 is False))
         if not ModelStore(str(path)).pointer().live:
             changes = {
                 "model": {"name": name, "int8": int8, **SIZE},
                 "training": {"max_epochs": 1, "learn_newest": False},
             }
             config = self.config.changed(changes | {"split": {"validation": 0.03, "test": 0}})
-            if name != "deepfm":
-                pl.read_parquet(config.log.paths[0], n_rows=10_000).write_parquet(few := self.scratch / "few.parquet")
-                config = config.changed({"log": {"path": str(few)}, "split": {"validation": 0.1}})
+            if name != "deepfm" or int8 is False:
+                pl.read_parquet(config.log.paths[0], n_rows=60_000).write_parquet(few := self.scratch / "few.parquet")
+                config = config.changed({"log": {"path": str(few)}, "split": {"validation": 0.3}})
             train(config, ModelStore(str(path)))
         return path
 
@@ -74,7 +74,7 @@ class Workload:
             return orjson.dumps(viewer | {"ads": [self.ads[n] if inline else f"a{n}" for n in chosen]})
 
         count = min(REQUESTS, (400_000 if inline or prefix else 2_000_000) // ads)
-        return write_bodies(self.scratch / "requests", map(body, range(count)))
+        return write_bodies(self.scratch / f"requests-{ads}-{inline}-{catalogue}-{prefix}", map(body, range(count)))
 
     def events(self) -> Path:
         def batch(first: int) -> bytes:

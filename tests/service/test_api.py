@@ -125,7 +125,11 @@ def test_misspelt_attributes_are_reported(server):
         ("/score", '{"ads": [], "timestamp": 1767225600000}', ["timestamp"]),
         ("/score", '{"ads": [], "usr": {}}', ["usr"]),
         ("/score", '{"ads": ["\\ud800"]}', []),
-        ("/score", b'{"ads": ["\xff"]}', []),
+        ("/score", b'{"ads": ["\xff"]}', ["ads", 0]),
+        ("/score", b'{"ads": [], "user": {"id": "\xff"}}', []),
+        ("/score", '{"ads": [{"id": 1, "price": NaN}]}', ["ads", 0, "price"]),
+        ("/score", '{"ads": [{"id": 1, "price": 1e999}]}', ["ads", 0, "price"]),
+        ("/score", '{"ads": [' + "[" * 500 + "]" * 500 + "]}", ["ads", 0]),
         ("/score", "[" * 100_000, []),
         (
             "/events",

@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from clickprior.client import Client
+from clickprior.http.admission import Admission
 from clickprior.live.event_log import EventLog
 from clickprior_training.backfilling import backfill
 from tests.conftest import serving, settings_in
@@ -115,6 +116,19 @@ def test_a_late_reply_never_goes_to_another_user(trained, home):
                     degraded.append(answer["degraded"])
                     assert answer["degraded"] or answer["scores"] == expected
             assert 0 < sum(degraded) < len(degraded)
+
+
+def test_the_queue_is_short_for_as_long_as_the_overload_lasts():
+    admission = Admission(128)
+
+    def admitted(second, arrivals):
+        admission.in_flight = 0
+        for _ in range(arrivals):
+            admission.in_flight += admission.admits(second)
+        return admission.in_flight
+
+    assert [admitted(0.11 * turn, n) for turn, n in enumerate([140, 500, 500, 500, 8, 100])] == [128, 128, 8, 8, 8, 100]
+    assert [admitted(1, 500), admitted(9, 100)] == [128, 100]
 
 
 def test_excess_requests_are_shed_and_sigterm_drains_the_rest(home):

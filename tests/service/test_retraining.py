@@ -14,6 +14,7 @@ from clickprior_training import gate
 from clickprior_training.backfilling import backfill
 from clickprior_training.evaluation import Outcomes
 from clickprior_training.logs.logged_events import LoggedEvents
+from clickprior_training.prediction import predict
 from clickprior_training.retraining import retrain
 from tests.conftest import settings_in
 from tests.support.logs import click, impression, totals
@@ -58,6 +59,14 @@ def test_retraining_continues_from_the_live_model_and_promotes(log, trained, hom
         assert len(new.features.vocabulary.entries()[0]) > len(tokens)
 
 
+def test_retraining_follows_a_sudden_change_in_the_click_rate(log, home):
+    later = log.rows.slice(19_200).with_columns(probability=(8 * pl.col("probability")).clip(0, 1))
+    clicked = np.random.default_rng(0).random(len(later)) < later["probability"].to_numpy()
+    send(home, log.events(later.with_columns(clicked=clicked, click_time=pl.col("time") + 30)))
+    outcome = retrain(settings_in(home))
+    assert outcome.version, outcome
+
+
 def test_a_retraining_may_change_the_fields(log, trained, home):
     send(home, log.events(log.rows.slice(19_200)))
     outcome = retrain(settings_in(home), trained[1].changed({"ad": {"numbers": []}}))
@@ -71,6 +80,17 @@ def test_a_day_without_clicks_is_refused(log, home):
     )
     assert "stalled" in run("retrain", cwd=home, expect=3).stderr
     assert len(ModelStore(str(home / "model_store")).versions()) == 1
+
+
+def test_a_gap_in_the_clicks_that_has_ended_is_not_learnt(log, trained, home, caplog):
+    heard = ~pl.col("row").is_between(19_500, 22_500)
+    send(home, log.events(log.rows.slice(19_200).with_columns(clicked=pl.col("clicked") * heard)))
+    outcome = retrain(settings_in(home))
+    assert outcome.version and "not learnt from" in caplog.text
+    with borrowed(ModelStore(str(home / "model_store"))) as model:
+        predict(log.config, model, home / "scores.parquet")
+    scores = pl.read_parquet(home / "scores.parquet")["score"]
+    assert scores[19_200:].mean() == pytest.approx(log.rows["probability"][19_200:].mean(), rel=0.25)
 
 
 @pytest.mark.parametrize(

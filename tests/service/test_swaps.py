@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -110,6 +112,19 @@ def test_a_damaged_version_is_refused_and_the_old_one_goes_on(home, models):
         assert follows(server.start(), "first") == scores
         promotion.promote(settings_in(home), "second")
         assert follows(server, "second") != scores
+
+
+@pytest.mark.parametrize("call", ["files.sync", "os.replace"])
+def test_a_kill_while_the_pointer_is_written_leaves_the_old_one(home, models, call):
+    dying = f"import os; from clickprior import cli, files; {call} = lambda *_: os.kill(os.getpid(), 9); cli.main()"
+    assert subprocess.run([sys.executable, "-c", dying, "models", "promote", "second"], cwd=home).returncode == -9
+    assert models.pointer().live == "first"
+    run("models", "promote", "second", cwd=home)
+    assert (models.pointer().live, models.pointer().earlier, models.versions()) == (
+        "second",
+        ["first"],
+        ["first", "second"],
+    )
 
 
 def test_a_service_without_a_model_waits_for_one(home, models):

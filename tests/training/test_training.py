@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import polars as pl
 import pytest
-from scipy.special import expit
+from scipy.special import expit, rel_entr
 from sklearn.metrics import roc_auc_score
 
 from clickprior.errors import InputError, ModelError
@@ -16,8 +16,10 @@ from clickprior.models.model_store import ModelStore
 from clickprior_training import checkpoints, comparison, dataset, evaluation, export, quantising
 from clickprior_training.calibration import fit_platt
 from clickprior_training.config import load_config
+from clickprior_training.logs.reader import LogReader
+from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.prediction import predict
-from clickprior_training.training import train
+from clickprior_training.training import fit, train
 from tests.support.logs import Log, small_world
 from tests.support.processes import free_port, run
 from tests.training.test_init import KUAIRAND
@@ -94,6 +96,32 @@ def test_a_sampled_log_gives_scores_for_unsampled_traffic(tmp_path, declared):
     assert mean_score(full.path, models, later) == pytest.approx(full.rows["probability"][later].mean(), rel=0.05)
 
 
+def test_clicks_that_are_still_on_their_way_do_not_drag_scores_down(tmp_path):
+    """Even for a model whose log had no click times, and so never showed it a late click."""
+    world = small_world(rows=60_000, users=2000, days=1, drift=0.0, click_delay_seconds=300)
+    late = Log(tmp_path / "late", world)
+    prompt = late.part(
+        tmp_path / "prompt", late.rows.with_columns(click_time=pl.col("click_time") * 0 + pl.col("time"))
+    )
+    _, models = trained_on(prompt)
+    assert 0.95 < mean_score(late.path, models, slice(None)) / mean_score(prompt, models, slice(None)) < 1
+
+
+def test_effects_find_the_crosses_that_few_clicks_hide_from_the_network(tmp_path):
+    world = Log(tmp_path, small_world(rows=60_000, users=100_000, ad_life_days=30, seed=5))
+    truth, data = (
+        world.rows["probability"][48_000:].to_numpy(),
+        dataset.Dataset(world.config, SortedLog(LogReader(world.config))),
+    )
+
+    def divergence(effects):
+        fitting, _ = fit(data, world.config.changed({"model": {"effects": effects}}))
+        found = evaluation.held_out(fitting.learner, data).probability
+        return np.mean(rel_entr(truth, found) + rel_entr(1 - truth, 1 - found))
+
+    assert divergence(True) < 0.96 * divergence(False)
+
+
 def test_int8_is_kept_only_when_it_is_proved(log, tmp_path, monkeypatch):
     path = log.part(tmp_path, log.rows, QUICK + "[model]\nint8 = true\n")
     proved, models = trained_on(path)
@@ -103,6 +131,8 @@ def test_int8_is_kept_only_when_it_is_proved(log, tmp_path, monkeypatch):
     graphs = [(tmp_path / "models" / own.version / "model.onnx").read_bytes() for own in (proved, refused)]
     assert [b"QGemm" in graph for graph in graphs] == [True, False]
     assert models.pointer().live == proved.version
+    with borrowed(models) as model:
+        assert model.blank_summary[0].dtype == np.uint8
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(log, tmp_path, monkeypatch, caplog):

@@ -33,8 +33,7 @@ from clickprior_training.config import Config
 from clickprior_training.coverage import Coverage, bits, span_of
 from clickprior_training.logs.logged_events import LoggedEvents, batches
 from clickprior_training.logs.reader import LogReader
-from clickprior_training.logs.rows import identities, without
-from clickprior_training.logs.sorted_log import SortedLog
+from clickprior_training.logs.sorted_log import SortedLog, without
 from clickprior_training.progress import Progress, quiet
 from clickprior_training.replay import CHUNK_ROWS, Post
 
@@ -129,17 +128,15 @@ class _Backfill:
 
         Rows that are not owed are replayed all the same, because later expected clicks depend on them.
         """
-        owed_events, live = 0, [np.empty(0, np.uint64)]
-        for rows in logged.chunks(0, logged.size, CHUNK_ROWS):
-            owed_events += int(np.count_nonzero(rows.owed[rows.owed != _RECOUNTED]))
-            live.append(identities(rows))
+        debts = (rows.owed[rows.owed != _RECOUNTED] for rows in logged.chunks(0, logged.size, CHUNK_ROWS))
+        owed_events = sum(map(np.count_nonzero, debts))
         if not (coverage.owed_rows or owed_events):
             return Records(), 0, 0
         fields, places = self.config.fields, np.array(self.places, np.uint64)
         counts, owed = Counts(Keys(self.keys, fields.viewer_side, fields.ad_side)), Records()
         everything = coverage.owes_everything and not logged.size
         bulk = (r._replace(weight=r.weight * (r.owed != _RECOUNTED)) for r in logged.chunks(0, logged.size, CHUNK_ROWS))
-        chunks = chain(without(coverage.chunks(), np.concatenate(live)), bulk)
+        chunks = chain(without(coverage.chunks(), logged), bulk)
         with self.progress("Counting", None) as advance:
             for due in Post(counts.keys, 0.0).drain(chunks):
                 added = counts.count(due.events, itemise=not everything and bool(due.owed.any()))

@@ -14,7 +14,9 @@ def log_losses(logits: Array, labels: Array) -> Array:
     return losses
 
 
-def fit_platt(logits: Array, labels: Array, weights: Array, slope: float | None = None) -> tuple[float, float]:
+def fit_platt(
+    logits: Array, labels: Array, weights: Array, slope: float | None = None, shift_doubt: float = SHIFT_DOUBT
+) -> tuple[float, float]:
     """The slope and the shift, or the shift alone for a given slope. Few clicks leave the logits nearly as they are."""
     logits = logits.astype(np.float64)
     centre = float(logits.mean())
@@ -24,9 +26,9 @@ def fit_platt(logits: Array, labels: Array, weights: Array, slope: float | None 
     def loss(point: Array) -> tuple[float, Array]:
         scaled = point[0] * spread + centre + point[1]
         errors = weights * (special.expit(scaled) - labels)
-        tilt, shift = (point[0] - 1) / SLOPE_DOUBT, point[1] / SHIFT_DOUBT
+        tilt, shift = (point[0] - 1) / SLOPE_DOUBT, point[1] / shift_doubt
         value = weights @ log_losses(scaled, labels) + tilt**2 / 2 + 2 * np.log1p(shift**2)
-        pull = [tilt / SLOPE_DOUBT, 4 * shift / (1 + shift**2) / SHIFT_DOUBT]
+        pull = [tilt / SLOPE_DOUBT, 4 * shift / (1 + shift**2) / shift_doubt]
         return value, np.array([errors @ spread, errors.sum()]) + pull
 
     slopes = (0.05, 20.0) if slope is None else (slope, slope)

@@ -27,7 +27,7 @@ MOST_VALUES = 500
 """Of one field, the commonest. Rarer ones have too few rows to earn a weight."""
 USUAL_SLOPE = 0.7
 """Of a count's posterior log-odds: one, but for what the keys have in common."""
-TRUSTS, USUAL_TRUST, TRUST_DOUBT = np.linspace(0, 1, 6), 0.5, 0.3
+TRUSTS, USUAL_TRUST, TRUST_DOUBT = np.linspace(0.2, 1, 5), 0.5, 0.3
 # A number's anchors are pooled into five, between which its effect is linear, and one for a missing number.
 _POOLING = np.zeros((WIDTH, 6), np.float32)
 _POOLING[:-1, :-1] = (1 - abs(np.linspace(0, 4, BUCKETS + 1)[:, None] - np.arange(5))).clip(0)
@@ -69,7 +69,11 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
     base = np.log(clicks.sum() / others.sum())
 
     encoders = learner.features.viewer_counts, learner.features.pair_counts
-    usual = USUAL_SLOPE * np.concatenate([encoders[0].log_odds(), np.zeros(RECOLLECTION), encoders[1].log_odds()])
+    usual = (
+        USUAL_SLOPE
+        * (learner.features.spec.grain == 1)
+        * np.concatenate([encoders[0].log_odds(), np.zeros(RECOLLECTION), encoders[1].log_odds()])
+    )
 
     def fitted(trust: float) -> Solution:
         """Where the network is not trusted, the model starts from the base rate and the counts' own odds."""
@@ -92,6 +96,7 @@ def _sample(learner: Learner, window: Window) -> Sample:
     rows = window.rows
     viewer, live, ad, pair_counts = learner.features.inputs(rows.viewer, rows.ad, window.readings)
     counts = np.hstack([live.counts, live.recollections.sum(2), pair_counts])
+    counts *= learner.features.spec.grain == 1  # a sampled log's counts are noisier than those that will be served
     return Sample(viewer, ad, counts, learner.logits(window), learner.position_terms(rows), rows.label, rows.weight)
 
 

@@ -1,6 +1,6 @@
 """A log, split and ready to be replayed: what training and comparing start from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -39,6 +39,7 @@ class Dataset:
         *,
         from_start: bool = False,
         kept_rows: int = 400_000,
+        unlearnt: Sequence[tuple[float, float]] = (),
     ) -> None:
         """The split is of the rows from `first` on. With `from_start`, the earlier rows are training rows too."""
         self.config, self.log = config, log
@@ -55,6 +56,9 @@ class Dataset:
         fields = config.fields
         self.keys = Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side)
         self._replay = Replay(log, self.keys, config.counts.delay_seconds, ranks.place(), config.keys)
+        self._replay.unlearnt = unlearnt
+        self._newest_rows = max(len(self.validation), CALIBRATION_CLICKS * log.size // log.clicks)
+        self._recent: Window | None = None
         self._kept: dict[range, Window] | None = {} if log.size - self.train.start <= kept_rows else None
 
     def spans(self, rows: range) -> list[range]:
@@ -89,8 +93,7 @@ class Dataset:
 
     def newest(self, stop: int) -> Window:
         """The rows before `stop`: as many as there are validation rows, or more if those have few clicks."""
-        wanted = max(len(self.validation), CALIBRATION_CLICKS * self.log.size // self.log.clicks)
-        rows = range(max(0, stop - wanted), stop)
+        rows = range(max(0, stop - self._newest_rows), stop)
         return self.validation_window if rows == self.validation else self._thinned(rows)
 
     def _thinned(self, rows: range) -> Window:
@@ -99,14 +102,18 @@ class Dataset:
     def recent(self, stop: int) -> Window:
         """A sample of the latest rows before `stop`, with all their clicks. Other rows weigh for those left out."""
         held_out = [self._with_clicks(range(self.train.stop, stop))] if stop > self.train.stop else []
-        return take(join([self._recent_training, *held_out]), slice(-RECENT_ROWS, None))
+        return take(join([self.look_ahead(), *held_out]), slice(-RECENT_ROWS, None))
 
-    @cached_property
-    def _recent_training(self) -> Window:
-        window = self._with_clicks(range(self.train.stop))
-        self._replay.seek(self.train.stop)
-        self._replay.bookmark()
-        return window
+    def look_ahead(self) -> Window:
+        """Play the training rows once, for `recent`, and leave a bookmark where later passes will want to start."""
+        if self._recent is None:
+            mark = max(0, min(self.train.start or self.train.stop, self.validation.stop - self._newest_rows))
+            parts = [self._with_clicks(range(mark))] if mark else []
+            self._replay.seek(mark)
+            self._replay.bookmark()
+            parts += [self._with_clicks(range(mark, self.train.stop))] if mark < self.train.stop else []
+            self._recent = take(join(parts), slice(-RECENT_ROWS, None))
+        return self._recent
 
     def _with_clicks(self, rows: range) -> Window:
         log = self.log
@@ -146,7 +153,7 @@ class Dataset:
 
     @cached_property
     def priors(self) -> list[Prior]:
-        _ = self._recent_training  # on the way
+        self.look_ahead()
         self._replay.seek(self.train.stop)
         least_strength = SAMPLED_SMOOTHING * self.grain if self.grain > 1 else 0.0
         return ranks.gather(survey.fit_priors(self._replay.counts, self.config.keys, least_strength))[0]

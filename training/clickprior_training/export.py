@@ -70,8 +70,8 @@ def _write_graph(
     }
     axes = {name: {0: f"{name}_rows"} for name in [*inputs, *tables, *outputs]}
     for name in inputs:
-        if name.endswith(("_items", "_weights")):
-            axes[name][2] = f"{name}_width"
+        if name.endswith(("_items", "_weights", "_history", "_recollections")):
+            axes[name][inputs[name].ndim - 1] = f"{name}_width"
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
             _Traced(network, function).eval(),

@@ -32,6 +32,7 @@ LEAST_GAIN = 2e-4
 """A pass that lowers the validation loss by a smaller share than this is the last."""
 GOING_ON_RATE = 0.2
 """Weights that are trained already take steps this much smaller, or a few new rows would only shake them."""
+SUDDEN_DOUBT = 0.06
 _DIVERGED = "The loss is no longer finite, so nothing was published. Lower [training] learning_rate."
 
 
@@ -83,7 +84,6 @@ class Fitting:
             self.optimiser(trained),
         )
         at, best = Position(), dict[str, Tensor]()
-        network.effects.clear()
         if resumed := saved.load():
             at, tensors = resumed
             best = tensors.get("best", {})
@@ -113,9 +113,9 @@ class Fitting:
                 break
             at.epoch, at.windows = at.epoch + 1, 0
         network.load_state_dict(best)
-        if self.learner.config.model.effects:
+        if self.learner.config.model.effects and not trained:  # a parent's effects do until the newest rows are in
             correct(self.learner, self.dataset.recent(self.dataset.train.stop), validation)
-        self._calibrate(validation)
+            self._calibrate(validation)
         self._calibrate_outages(validation)
         return at.curve
 
@@ -129,6 +129,8 @@ class Fitting:
         if self.learner.config.model.effects:
             correct(self.learner, self.dataset.recent(rows.stop))
         self._calibrate(newest := self.dataset.newest(rows.stop), slope=float(self.learner.network.calibration[0]))
+        since = self.dataset.log.time_of(rows.stop - len(self.dataset.validation))
+        self._follow(take(newest, newest.rows.time >= since))
         self._calibrate_outages(newest)
 
     def one_pass(self, rows: range, name: str, optimiser: Optimiser, at: Position) -> Iterator[float | None]:
@@ -176,6 +178,15 @@ class Fitting:
             shift += fit_platt(slope * logits + shift, label, weight, 1.0)[1]
         self.learner.network.calibration.copy_(torch.tensor([slope, shift]))
         return loss
+
+    def _follow(self, latest: Window) -> None:
+        """Move the mean to that of a few rows, if they show beyond doubt that it has changed."""
+        calibration, rows = self.learner.network.calibration, latest.rows
+        slope, shift = calibration.tolist()
+        own = slope * self.learner.logits(latest) + shift, rows.label, rows.weight + 1e-12
+        logits, label, weight = map(np.concatenate, zip(*ranks.gather(own), strict=True))
+        if len(label):
+            calibration[1] += fit_platt(logits, label, weight, 1.0, SUDDEN_DOUBT)[1]
 
     def _calibrate_outages(self, window: Window) -> None:
         """Give degraded scores the mean that the same rows have with their counts."""

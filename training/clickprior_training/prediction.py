@@ -1,7 +1,7 @@
 """Scoring a log with a published version. Nothing here needs torch."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,7 +29,14 @@ def for_model(config: Config, model: Model) -> Config:
     return config.changed({**model.features.spec.fields.model_dump(), "counts": {"keys": []}})
 
 
-def scores(model: Model, log: SortedLog, rows: range, delay_seconds: float) -> Iterator[tuple[Rows, Floats]]:
+def replayed(model: Model, log: SortedLog, rows: range, delay_seconds: float) -> Iterator[Window]:
+    """These rows, with the counts that the model reads."""
+    spec = model.features.spec
+    replay = Replay(log, model.features.keys, delay_seconds, read_keys=spec.keys if spec.priors or spec.history else [])
+    return replay.windows(rows.start, rows.stop, WINDOW_ROWS)
+
+
+def scores(model: Model, windows: Iterable[Window]) -> Iterator[tuple[Rows, Floats]]:
     """Other threads run the network while this one replays."""
 
     def score(window: Window) -> tuple[Rows, Floats]:
@@ -38,11 +45,10 @@ def scores(model: Model, log: SortedLog, rows: range, delay_seconds: float) -> I
         )
         return window.rows, np.concatenate([model.score(own.viewer, own.ad, seen) for own, seen in batches])
 
-    threads, spec = pl.thread_pool_size(), model.features.spec
-    replay = Replay(log, model.features.keys, delay_seconds, read_keys=spec.keys if spec.priors or spec.history else [])
+    threads = pl.thread_pool_size()
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[tuple[Rows, Floats]]] = deque()
-        for window in replay.windows(rows.start, rows.stop, WINDOW_ROWS):
+        for window in windows:
             running.append(pool.submit(score, window))
             if len(running) > threads:
                 yield running.popleft().result()
@@ -58,7 +64,7 @@ def predict(config: Config, model: Model, out: Path, progress: Progress = quiet)
         log = SortedLog(LogReader(for_model(config, model)), progress)
         ordered = np.memmap(Path(folder, "scores"), np.float32, "w+", shape=log.size)
         with progress("Scoring", log.size) as advance:
-            for rows, found in scores(model, log, range(log.size), config.counts.delay_seconds):
+            for rows, found in scores(model, replayed(model, log, range(log.size), config.counts.delay_seconds)):
                 ordered[rows.number] = found
                 advance(len(found))
         pyarrow.parquet.write_table(pa.table({"score": ordered}), draft := Path(folder, "out"), use_dictionary=False)

@@ -79,6 +79,7 @@ class Replay:
         """Windows have only the users of `place` (rank, ranks). Without `read_keys`, nothing is counted."""
         self.log, self.keys, self.delay_seconds, self._place = log, keys, delay_seconds, place
         self._counting, self._history_ads = bool(read_keys), KEPT_PER_KEY * (ALWAYS[HISTORY] in read_keys)
+        self.unlearnt: Sequence[tuple[float, float]] = ()  # rows of these periods are counted, and then weigh nothing
         self._bookmark: tuple[int, Post] | None = None
         self._saved = log.scratch / f"replay-{id(self)}.npz"
         self._restart()
@@ -126,6 +127,8 @@ class Replay:
         self.position += len(rows.time)
         own = slice(None) if wanted is None else np.flatnonzero(wanted)
         chosen = take(rows, own)
+        for start, stop in self.unlearnt:
+            chosen = chosen._replace(weight=chosen.weight * ((chosen.time < start) | (chosen.time > stop)))
         if not self._counting:
             return Window(chosen, Readings.blank(len(chosen.time), len(self.keys.names), len(chosen.time), 0))
         due, shown, seen = self._post.deliver(rows, foreign)

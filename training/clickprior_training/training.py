@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from clickprior.core.values import token
 from clickprior.errors import InputError
@@ -68,6 +69,7 @@ def set_up(device: str) -> None:
     # A step is hundreds of small operations, and waking a second thread for each costs more than it saves.
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
+        threadpool_limits(1, "blas")
 
 
 def fit(
@@ -80,6 +82,7 @@ def fit(
 ) -> tuple[Fitting, list[Checkpoint]]:
     """Fit on the training rows, afresh or going on from a version."""
     if parent:
+        dataset.look_ahead()
         fitting, rows = Fitting(export.resume(parent, config, device), dataset, progress), dataset.train
     else:
         spec, rows = dataset.features(config)

@@ -76,7 +76,7 @@ class CountEncoder:
             ],
             _PRIOR,
         )
-        self.arrays = self._table, self.offsets, self._limits
+        self.arrays: tuple[Array, Array, Array] = self._table, self.offsets, self._limits
 
     def encode(self, counts: Floats) -> Floats:
         """[rows, keys, READING] to [rows, priors × width]."""

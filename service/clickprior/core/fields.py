@@ -136,11 +136,7 @@ class Side:
     def _quick_readers(self) -> tuple[list[Reader], ...]:
         """Categories and lists have few values, so these remember them. They fail on what cannot be hashed."""
         (own_id, *categories), numbers, lists = self._readers
-        categories, lists = (
-            [(source, name, lru_cache(1024, typed=True)(read)) for source, name, read in own]
-            for own in (categories, lists)
-        )
-        return [own_id, *categories], numbers, lists
+        return [own_id, *_remembering(categories)], numbers, _remembering(lists)
 
     def read(self, rows: Sequence[Mapping[Source, Record]]) -> Attributes:
         """Rows such as `{"user": {...}, "context": {...}}` as arrays. An error's path starts at the row."""
@@ -155,6 +151,10 @@ class Side:
             items.reshape(shape),
             weights.reshape(shape),
         )
+
+
+def _remembering(readers: list[Reader]) -> list[Reader]:
+    return [(source, name, lru_cache(1024, typed=True)(read)) for source, name, read in readers]
 
 
 def _values(rows: Sequence[Mapping[Source, Record]], quick: list[Reader], plain: list[Reader]) -> list[Any]:

@@ -1,13 +1,11 @@
 """Impressions as arrays: what every source of them is read into."""
 
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.core.arrays import Array, Floats, Tokens, take
+from clickprior.core.arrays import Array, Floats, Tokens
 from clickprior.core.fields import Attributes
-from clickprior.core.vocabulary import Vocabulary
 
 POSITIONS = 64
 """Later positions share the last term, and so does a row with no position."""
@@ -30,13 +28,3 @@ def identities(rows: Rows) -> Tokens:
     mixed: Tokens = (rows.time * 1000).round().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed += rows.viewer.tokens[:, 0] + rows.ad.tokens[:, 0]
     return (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
-
-
-def without(chunks: Iterable[Rows], others: Tokens) -> Iterator[Rows]:
-    """Leave out rows with these identities: a log exported from the ad server may repeat the event log."""
-    known = Vocabulary.of(others, np.ones(len(others)))
-    for rows in chunks:
-        if len(others):
-            rows = take(rows, known.rows(identities(rows)) == 0)
-        if len(rows.time):
-            yield rows
