@@ -11,7 +11,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet
 
-from clickprior.core.arrays import Floats, take
+from clickprior.core.arrays import Array, Floats, take
+from clickprior.core.fields import Attributes
 from clickprior.errors import InputError
 from clickprior.models.model import Model
 from clickprior_training.config import Config
@@ -21,7 +22,7 @@ from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.progress import Progress, quiet
 from clickprior_training.replay import Replay, Window
 
-WINDOW_ROWS, BATCH_ROWS = 16_384, 256  # a batch's activations stay in the processor's cache
+WINDOW_ROWS, BATCH_ROWS = 32_768, 256  # a batch's activations stay in the processor's cache
 
 
 def for_model(config: Config, model: Model) -> Config:
@@ -40,10 +41,13 @@ def scores(model: Model, windows: Iterable[Window]) -> Iterator[tuple[Rows, Floa
     """Other threads run the network while this one replays."""
 
     def score(window: Window) -> tuple[Rows, Floats]:
-        batches = (
-            take(window, slice(start, start + BATCH_ROWS)) for start in range(0, len(window.rows.time), BATCH_ROWS)
-        )
-        return window.rows, np.concatenate([model.score(own.viewer, own.ad, seen) for own, seen in batches])
+        firsts, slots = _distinct(window.rows.ad)
+        summaries, found = model.summarise(take(window.rows.ad, firsts)), []
+        for start in range(0, len(slots), BATCH_ROWS):
+            rows, readings = take(window, own := slice(start, start + BATCH_ROWS))
+            views, pair_counts = model.view(rows.viewer, readings), model.features.pair_counts.encode(readings.counts)
+            found.append(model.combine(views, np.arange(len(rows.time)), summaries, slots[own], pair_counts))
+        return window.rows, np.concatenate(found)
 
     threads = pl.thread_pool_size()
     with ThreadPoolExecutor(threads) as pool:
@@ -53,6 +57,13 @@ def scores(model: Model, windows: Iterable[Window]) -> Iterator[tuple[Rows, Floa
             if len(running) > threads:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
+
+
+def _distinct(ads: Attributes) -> tuple[Array, Array]:
+    """A row for each ad that differs from the others in anything, and each row's place among those."""
+    words = np.hstack([part.reshape(len(part), -1).view(np.uint32) for part in map(np.ascontiguousarray, ads)])
+    mixed = words @ np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
+    return np.unique(mixed, return_index=True, return_inverse=True)[1:]
 
 
 def predict(config: Config, model: Model, out: Path, progress: Progress = quiet) -> int:

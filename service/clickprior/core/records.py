@@ -46,7 +46,7 @@ class Records:
             self.slots = slots
         moves = min(2 * used, (records if crowded is None else crowded) * self._most_room)  # each to twice its room
         if (worst := used + moves + 4 * cells) > len(self.pool):
-            pool = np.empty(worst + worst // 2, CELL)
+            pool = np.empty(3 * worst, CELL)
             pool[:used].view(np.uint8)[:] = self.pool[:used].view(np.uint8)
             self.pool = pool
 

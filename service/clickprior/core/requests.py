@@ -107,7 +107,11 @@ class PairEncoder:
                 self._kept[index] = self._room(2 * records.extent)
         weights = np.empty((len(lookup.owners), *self._blanks.shape[1:]), np.float32)
         kept: tuple[Array, Floats, Array, Floats, Floats] = *self._kept[0], *self._kept[1], self._blanks
-        scratch: tuple[Array, Array, Array, Array] = *self._scratch, np.empty(len(weights), np.int64), np.empty(len(weights))
+        scratch: tuple[Array, Array, Array, Array] = (
+            *self._scratch,
+            np.empty(len(weights), np.int64),
+            np.empty(len(weights)),
+        )
         _encode(*lookup.arrays(), *self._encoder.arrays, *kept, *scratch, weights)
         return weights.reshape(len(weights), -1)
 
