@@ -14,6 +14,7 @@ from scipy.special import expit
 
 from clickprior.core.arrays import Array, Floats
 from clickprior.core.jit import kernel
+from clickprior_training import ranks
 
 PRECISIONS = np.array([1, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 1e12])
 USUAL_PRECISION = 32
@@ -50,7 +51,7 @@ class Solution(NamedTuple):
 
 
 class Regression:
-    """Rows of weight zero are scored, and not learnt from."""
+    """Rows of weight zero are scored, and not learnt from. Each rank has its own rows, and all get the same weights."""
 
     def __init__(
         self, viewer: Sequence[Field], ad: Sequence[Field], numbers: Floats, label: Floats, weight: Array
@@ -59,9 +60,11 @@ class Regression:
         self._viewer, self._ad = [constant, *viewer], [constant, *ad]
         self._label, self._weight = label, weight.astype(np.float32)
         # On their principal axes the numbers are nearly independent, so each can be stepped alone, as values are.
-        self._means = self._weight @ numbers / self._weight.sum()
+        sums, weights = ranks.summed(self._weight @ numbers, self._weight.sum())
+        self._means = (sums / weights).astype(np.float32)
         centred = numbers - self._means
-        self._axes = np.linalg.eigh(centred.T @ (centred * self._weight[:, None]))[1]
+        (covariance,) = ranks.summed(centred.T @ (centred * self._weight[:, None]))
+        self._axes = ranks.gather(np.linalg.eigh(covariance)[1].astype(np.float32))[0]
         self._numbers = centred @ self._axes
         self._squares = self._numbers**2
 
@@ -73,9 +76,9 @@ class Regression:
         # seen the later rows too, they would look worse than they are.
         for sweep in range(-SWEEPS_OF_NUMBERS, SWEEPS):
             if sweep == SWEEPS_BEFORE_CROSSES:
-                tables |= {pair: self._zeros(pair) for pair in self._crosses(logits)}
-            error, curvature = self._derivatives(logits)
-            shift = float(np.clip(error.sum() / (curvature.sum() + 1), -1, 1))
+                tables |= {pair: self._zeros(pair) for pair in ranks.gather(self._crosses(logits))[0]}
+            error, curvature = ranks.summed(*map(np.sum, self._derivatives(logits)))
+            shift = float(np.clip(error / (curvature + 1), -1, 1))
             intercept, logits = intercept + shift, logits + shift
             for pair, weights in [(None, slopes)] if sweep < 0 else tables.items():
                 self._step(pair, weights, logits)
@@ -89,13 +92,13 @@ class Regression:
         probability = expit(logits)
         return self._weight * (self._label - probability), self._weight * probability * (1 - probability)
 
-    def _totals(self, pair: Pair | None, error: Floats, curvature: Floats) -> tuple[Array, Array]:
+    def _totals(self, pair: Pair | None, error: Floats, curvature: Floats) -> list[Array]:
         """The derivatives for each weight of a term."""
         if pair is None:
-            return error @ self._numbers, curvature @ self._squares
+            return ranks.summed(error @ self._numbers, curvature @ self._squares)
         totals = self._zeros(pair), self._zeros(pair)
         _sum_up(*self._viewer[pair[0]][:2], *self._ad[pair[1]][:2], error, curvature, *totals)
-        return totals
+        return ranks.summed(*totals)
 
     def _crosses(self, logits: Floats) -> list[Pair]:
         derivatives = self._derivatives(logits)
@@ -117,7 +120,8 @@ class Regression:
             change = self._numbers @ step.astype(np.float32)
         else:
             _look_up(*self._viewer[pair[0]][:2], *self._ad[pair[1]][:2], step, change := np.zeros_like(logits))
-        length = min(1.0, np.vdot(gradient, step) / (curvature @ change**2 + precision * np.vdot(step, step) + 1e-30))
+        (bend,) = ranks.summed(curvature @ change**2)
+        length = min(1.0, np.vdot(gradient, step) / (bend + precision * np.vdot(step, step) + 1e-30))
         weights += length * step
         logits += float(length) * change
 

@@ -52,21 +52,22 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
     recent = take(recent, order := random.permutation(len(recent.rows.time)))
     recent.rows.weight[:] *= 2 ** (order / len(order))  # the oldest row counts half as much as the newest
     outages.stage(recent, learner.features, random)
-    parts = [join(ranks.gather(_sample(learner, window))) for window in (recent, validation) if window is not None]
+    parts = [_sample(learner, window) for window in (recent, validation) if window is not None]
     sample, size = join(parts), len(parts[0].label)
     label, weight = sample.label, sample.weight * (np.arange(len(sample.label)) < size)
     clicks, others = weight * label, weight * (1 - label)
-    if not (clicks.any() and others.any()):
+    totals, rows = ranks.summed([clicks.sum(), others.sum()], [np.count_nonzero(clicks), np.count_nonzero(others)])
+    if not rows.all():
         return
     # Thinning one class only shifts a logistic model. So each class counts as the rows that it has, not as the
     # impressions that they stand for, which would overstate the evidence.
-    click_weight, other_weight = clicks[clicks > 0].mean(), others[others > 0].mean()
+    click_weight, other_weight = totals / rows
     offset = sample.position_term + np.log(other_weight / click_weight)
     viewer, ad = (_Side(inputs, len(effects.values.weight)) for inputs in sample[:2])
     regression = Regression(
         viewer.fields, ad.fields, sample.counts, label, clicks / click_weight + others / other_weight
     )
-    base = np.log(clicks.sum() / others.sum())
+    base = np.log(totals[0] / totals[1])
 
     encoders = learner.features.viewer_counts, learner.features.pair_counts
     usual = (
@@ -87,7 +88,9 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
         solution = fitted(trust)
     else:
         alone, on_top = fitted(0.0), fitted(1.0)
-        trust = float(min(TRUSTS, key=lambda trust: _doubt(trust, alone.blend(on_top, trust).logits, parts[1])))
+        held_out = ranks.gather((alone.logits, on_top.logits, parts[1].label, parts[1].weight + 1e-12))
+        columns = list(map(np.concatenate, zip(*held_out, strict=True)))
+        trust = float(min(TRUSTS, key=lambda trust: _doubt(trust, *columns)))
         solution = alone.blend(on_top, trust)
     _install(effects, solution, trust, viewer, ad)
 
@@ -100,9 +103,9 @@ def _sample(learner: Learner, window: Window) -> Sample:
     return Sample(viewer, ad, counts, learner.logits(window), learner.position_terms(rows), rows.label, rows.weight)
 
 
-def _doubt(trust: float, logits: Array, validation: Sample) -> float:
+def _doubt(trust: float, alone: Array, on_top: Array, label: Array, weight: Array) -> float:
     """Minus the log of the posterior of this trust."""
-    label, weight = validation.label, validation.weight + 1e-12
+    logits = (1 - trust) * alone + trust * on_top
     slope, shift = fit_platt(logits, label, weight)
     loss = weight @ log_losses(slope * logits + shift, label) / weight[label == label.max()].mean()
     return float(loss + ((trust - USUAL_TRUST) / TRUST_DOUBT) ** 2 / 2)
@@ -128,8 +131,8 @@ class _Side:
             self.lifts.append(self._lift(categories + first + np.arange(WIDTH), _POOLING))
 
     def _add_values(self, rows: Array, weights: Array) -> None:
-        counts = np.bincount(rows.ravel())
-        counts[0] = 0
+        seen, times = map(np.concatenate, zip(*ranks.gather(np.unique(rows, return_counts=True)), strict=True))
+        counts = np.bincount(seen, times * (seen > 0))
         kept = np.argsort(-counts, kind="stable")[: min(MOST_VALUES, max(np.count_nonzero(counts), 1))]
         places = np.full(len(counts), -1, np.int32)
         places[kept] = np.arange(len(kept))
@@ -149,7 +152,7 @@ class _Side:
     def scales(self) -> list[Array]:
         """How much each value weighs in the rows."""
         sums = [np.bincount(own.values.ravel(), own.weights.ravel() ** 2, own.size) for own in self.fields]
-        return [np.ones(1), *(np.sqrt(own + 1) for own in sums)]
+        return [np.sqrt(own + 1) for own in ranks.summed(np.zeros(1), *sums)]
 
 
 def _install(effects: Effects, solution: Solution, trust: float, viewer: _Side, ad: _Side) -> None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from clickprior_training import ranks
 from clickprior_training.network.network import Network
@@ -17,22 +19,31 @@ class Optimiser:
     def __init__(self, network: Network, learning_rate: float, steps_per_pass: float) -> None:
         self._dense: list[Tensor] = list(network.parameters())
         self._tables = list(network.tables())
-        decay = min(1 / (DECAY_PASSES * steps_per_pass), 0.01) / learning_rate
-        groups = [
-            {"params": [weight for weight in self._dense if weight.ndim > 1], "weight_decay": decay},
-            {"params": [weight for weight in self._dense if weight.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self._adam = torch.optim.AdamW(groups, learning_rate, fused=True)
+        self._rate, self._decay = learning_rate, min(1 / (DECAY_PASSES * steps_per_pass), 0.01) / learning_rate
+        self._moments = [(torch.zeros_like(w), torch.zeros_like(w), w.new_zeros(())) for w in self._dense]
         self._average = [weight.detach().clone() for weight in self._dense]
         self._steps = torch.zeros(())
 
     @torch.no_grad()
     def step(self, shared: ranks.SharedTables, horizon_steps: float) -> None:
         """After a backward pass. The average reaches back about `horizon_steps`."""
-        shared.note({table: table.learn() for table in self._tables})
-        ranks.sum_gradients(self._dense)
-        self._adam.step()
-        self._adam.zero_grad()
+        with ranks.summing_gradients(self._dense):
+            touched = {table: table.learn() for table in self._tables}
+        shared.note(touched)
+        for matrices in (True, False):  # only matrices decay
+            own = [
+                (w, w.grad, *m)
+                for w, m in zip(self._dense, self._moments, strict=True)
+                if w.grad is not None and (w.ndim > 1) == matrices
+            ]
+            weights, gradients, means, squares, steps = map(list, zip(*own, strict=True))
+            # The function, because the class takes a second to import the compiler.
+            adamw(
+                weights, gradients, means, squares, [], steps, fused=True, amsgrad=False, maximize=False,
+                lr=self._rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=self._decay * matrices,
+            )  # fmt: skip
+        for weight in self._dense:
+            weight.grad = None
         self._steps += 1
         torch._foreach_lerp_(self._average, self._dense, 1 / max(1, min(horizon_steps, 1 + float(self._steps) / 4)))
 
@@ -52,9 +63,5 @@ class Optimiser:
 
     def state(self) -> dict[str, Tensor]:
         """The optimiser's own tensors: copying into them restores it."""
-        state = {"steps": self._steps}
-        for index, (weight, average) in enumerate(zip(self._dense, self._average, strict=True)):
-            if not (moments := self._adam.state[weight]):
-                moments |= {"step": weight.new_zeros(()), "exp_avg": average * 0, "exp_avg_sq": average * 0}
-            state |= {f"{index}.{name}": value for name, value in {**moments, "average": average}.items()}
-        return state
+        tensors = [self._steps, *self._average, *chain.from_iterable(self._moments)]
+        return {str(index): tensor for index, tensor in enumerate(tensors)}

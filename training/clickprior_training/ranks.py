@@ -5,17 +5,20 @@ its own copy of the tables, and every few steps the ranks add up their changes t
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from clickprior.core.arrays import Array
 from clickprior_training.network.table import Table
 
 Value = TypeVar("Value")
-SHARE_EVERY = 8
+SHARE_EVERY = 16
 
 
 def start() -> None:
@@ -41,12 +44,29 @@ def gather(value: Value) -> list[Value]:
     return values
 
 
-def sum_gradients(weights: Sequence[Tensor]) -> None:
-    if place()[1] > 1:
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
-        dist.all_reduce(flat := torch.cat([gradient.flatten() for gradient in gradients]))
-        for gradient, part in zip(gradients, flat.split([gradient.numel() for gradient in gradients]), strict=True):
-            gradient.copy_(part.view_as(gradient))
+def summed(*arrays: Any) -> list[Array]:
+    """Each array or number, added up over the ranks."""
+    parts = [np.asarray(array, np.float64) for array in arrays]
+    if place()[1] == 1:
+        return parts
+    dist.all_reduce(flat := torch.from_numpy(np.concatenate([part.ravel() for part in parts])))
+    return [
+        own.numpy().reshape(part.shape) for own, part in zip(flat.split([p.size for p in parts]), parts, strict=True)
+    ]
+
+
+@contextmanager
+def summing_gradients(weights: Sequence[Tensor]) -> Iterator[None]:
+    """They travel while the block runs."""
+    if place()[1] == 1:
+        yield
+        return
+    gradients = [weight.grad for weight in weights if weight.grad is not None]
+    sending: Any = dist.all_reduce(flat := torch.cat([own.flatten() for own in gradients]), async_op=True)
+    yield
+    sending.wait()
+    for gradient, part in zip(gradients, flat.split([own.numel() for own in gradients]), strict=True):
+        gradient.copy_(part.view_as(gradient))
 
 
 class SharedTables:

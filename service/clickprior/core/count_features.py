@@ -82,7 +82,7 @@ class CountEncoder:
         """[rows, keys, READING] to [rows, priors × width]."""
         weights = np.empty((len(counts), len(self._table), self.width), np.float32)
         _encode(counts, *self.arrays, weights)
-        return weights.reshape(len(counts), -1)
+        return weights.reshape(len(counts), len(self._table) * self.width)
 
     def log_odds(self) -> Array:
         """[priors × width]: whether an entry is a lifetime posterior's log-odds over its prior's."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -172,10 +173,12 @@ def _values(rows: Sequence[Mapping[Source, Record]], quick: list[Reader], plain:
 
 def pad(lists: Sequence[dict[int, float]]) -> tuple[Tokens, Floats]:
     """Weighted lists as two arrays of [lists, longest list]."""
-    width = max([1, *map(len, lists)])
-    items = [[*weights, *[0] * (width - len(weights))] for weights in lists]
-    values = [[*weights.values(), *[0.0] * (width - len(weights))] for weights in lists]
-    return np.array(items, np.uint64).reshape(-1, width), np.array(values, np.float32).reshape(-1, width)
+    sizes = np.fromiter(map(len, lists), np.int64, len(lists))
+    filled = np.arange(sizes.max(initial=1)) < sizes[:, None]
+    items, weights = np.zeros(filled.shape, np.uint64), np.zeros(filled.shape, np.float32)
+    items[filled] = np.fromiter(chain.from_iterable(lists), np.uint64)
+    weights[filled] = np.fromiter(chain.from_iterable(map(dict.values, lists)), np.float32)
+    return items, weights
 
 
 class Fields(BaseModel):

@@ -27,7 +27,7 @@ def encode_numbers(numbers: Array, knots: Array, encoding: NumberEncoding) -> Fl
     """
     weights = np.zeros((*numbers.shape, WIDTH), np.float32)
     _encode(numbers, knots, _CODES[encoding], weights)
-    return weights.reshape(len(numbers), -1)
+    return weights.reshape(len(numbers), numbers.shape[1] * WIDTH)
 
 
 @kernel

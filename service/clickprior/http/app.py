@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import metadata, resources
@@ -78,6 +79,7 @@ def create_app(settings: Settings | None = None) -> App:
             gc.collect()
             gc.freeze()  # or every full collection walks all that has been imported
             gc.set_threshold(20_000)  # requests make no cycles, and a batch of events makes thousands of objects
+            sys.setswitchinterval(0.0005)  # the longest that a request waits for a thread that loads a model
             yield
             reporting.cancel()
 

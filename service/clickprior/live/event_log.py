@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import orjson
-from pydantic_core import from_json, to_json
+from msgspec.json import Encoder, decode
 
 from clickprior import files
 from clickprior.errors import InputError, Unavailable
 
 FORMAT = "v1"
+_lines = Encoder().encode_lines
 Topic = Literal["events", "ads"]
 
 
@@ -28,10 +28,7 @@ class EventLog:
 
     def write(self, records: Sequence[Any]) -> None:
         """Returns once the records are durable. One thread at a time may call it."""
-        try:
-            content = b"\n".join([*map(orjson.dumps, records), b""])
-        except TypeError:  # an integer of more than 64 bits
-            content = b"\n".join([*map(to_json, records), b""])
+        content = _lines(records)
         try:
             if self._local:
                 self._append(content)
@@ -81,7 +78,7 @@ class EventLog:
                     if (size := size - len(line)) < 0 or not line.endswith(b"\n"):
                         break
                     try:
-                        yield from_json(line)
+                        yield decode(line)
                     except ValueError:
                         raise InputError(
                             f"{path}, line {number}: is damaged. Restore it, or delete the line."

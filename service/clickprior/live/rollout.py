@@ -27,7 +27,7 @@ logger = logging.getLogger("clickprior")
 Result = TypeVar("Result")
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 1.0
-WARM_SECONDS, WARM_ADS = 0.8, 48
+WARM_SECONDS, WARM_ADS = 1.0, 32
 """At most this long is spent encoding the ads in use for a new version, this many at a time."""
 
 
