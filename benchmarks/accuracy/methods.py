@@ -18,8 +18,9 @@ def main() -> None:
     for name, path in sets.chosen(__doc__).items():
         config = load_config(path)
         large = sum(len(rows.time) for rows in LogReader(config)) > 500_000
-        config = config.changed({"training": {"max_epochs": 1 if large else 2}})
+        config = config.changed({"training": {"max_epochs": 1 if large else 2}, "model": {"effects": False}})
         vary = [f"name={','.join(get_args(BackboneName))}", f"counts={COUNTS}", "history=false", "cold_start=plain"]
+        vary.append("effects=true")  # which is off for the others, since it would hide what they change
         if any(group.numbers for group in config.groups.values()):
             vary.append(f"numbers={','.join(get_args(NumberEncoding))}")
         variants = comparison.variants(config, vary, cross=False)

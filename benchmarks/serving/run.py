@@ -70,7 +70,7 @@ def default_cases(
     batches = load.saturate(port, "/events", bodies, 3, CONNECTIONS, events, every=0).per_second
     found["`/events` alone, in batches of 100"] = f"{batches * load.EVENTS_PER_BATCH:,.0f} events a second"
     for ads in (1, 10, 1000):
-        found[f"{ads:,} ads"] = f"{rate(port, '/score', work.requests(ads), events):,.0f} a second"
+        found[f"{ads:,} ad{'s' * (ads > 1)}"] = f"{rate(port, '/score', work.requests(ads), events):,.0f} a second"
     unseen = load.saturate(port, "/score", work.requests(100, prefix="new"), 3, CONNECTIONS, events).per_second
     found["Users and inline ads that were never seen"] = f"{unseen:,.0f} a second"
     time.sleep(1)
