@@ -21,6 +21,7 @@ WINDOW_ROWS = 262_144
 VALIDATION_ROWS = 200_000
 """More validation rows than this are thinned evenly."""
 RECENT_ROWS, OTHERS_PER_CLICK = 120_000, 4
+"""The effects are fitted on this many rows. To reach further back, non-clicks are thinned, down to this share."""
 CALIBRATION_CLICKS = 2000
 """This many clicks fix a mean to within about 2%."""
 SAMPLED_SMOOTHING = 5
@@ -116,13 +117,12 @@ class Dataset:
         return self._recent
 
     def _with_clicks(self, rows: range) -> Window:
-        log = self.log
-        every = max(
-            1, min(-(-self.train.stop // RECENT_ROWS), (log.size - log.clicks) // (OTHERS_PER_CLICK * log.clicks))
-        )
+        others_per_click = (1 - (rate := float(self.sample.label.mean()))) / max(rate, 1e-6)
+        every = max(1, min(-(-self.train.stop // RECENT_ROWS), int(others_per_click / OTHERS_PER_CLICK)))
         rows = rows[-RECENT_ROWS * every :]
         kept = np.concatenate([chunk.label > 0 for chunk in self.chunks(rows)])
-        kept[::every] = True
+        kept[-rows.start % every :: every] = True
+        kept[0] |= not kept.any()
         window = self._replay.pick(rows.start + np.flatnonzero(kept)[-RECENT_ROWS:])
         window.rows.weight[window.rows.label == 0] *= every
         return window

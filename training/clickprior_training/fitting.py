@@ -20,8 +20,8 @@ from clickprior.errors import ModelError
 from clickprior_training import outages, ranks, survey
 from clickprior_training.calibration import fit_platt, log_losses
 from clickprior_training.checkpoints import Checkpoint, Position, Saved
-from clickprior_training.correction import correct
 from clickprior_training.dataset import Dataset
+from clickprior_training.effects.correction import correct
 from clickprior_training.learner import Learner
 from clickprior_training.optimiser import Optimiser
 from clickprior_training.progress import Progress, quiet

@@ -19,7 +19,7 @@ class Effects(nn.Module):
 
     A side's vector is the sum of its values' vectors. The first entry carries the viewer's own effects and the
     second the ad's, each against a one on the other side. The rest is a factorisation of the crosses.
-    `correction.py` sets all of these, and no gradient does.
+    `effects.correction` sets all of these, and no gradient does.
     """
 
     trust: Tensor

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from clickprior_training.additive import Field, Regression
+from clickprior_training.effects.regression import Field, Regression
 
 ROWS = 40_000
 
