@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec import DecodeError
 from msgspec.json import Encoder, decode
 
 from clickprior import files
@@ -79,7 +80,7 @@ class EventLog:
                         break
                     try:
                         yield decode(line)
-                    except ValueError:
+                    except (DecodeError, UnicodeError):
                         raise InputError(
                             f"{path}, line {number}: is damaged. Restore it, or delete the line."
                         ) from None

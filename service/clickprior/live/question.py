@@ -47,7 +47,7 @@ class Question(msgspec.Struct, gc=False):
             parts = _cut(body)
             ads, parts.ads = parts.ads, []
             request = ScoreRequest.parse(msgspec.json.encode(parts))
-        except (ValueError, RecursionError):
+        except (msgspec.DecodeError, ValueError, RecursionError):
             ScoreRequest.parse(body)  # says what is wrong, and where
             raise FieldError("must be standard JSON") from None
         hashes = np.fromiter(map(xxh3_64_intdigest, ads), np.uint64, len(ads))
