@@ -60,10 +60,8 @@ def main() -> None:
         ]
         results = {"clickprior": np.array([found.probability for found in ours])}
         results |= {file.stem: np.load(file)["scores"] for file in sorted(folder.glob("results/*.npz"))}
-        truth, headers = (
-            None,
-            ["AUC", "NE", "Predicted / observed", "New users: AUC", "NE", "New ads: AUC", "NE"],
-        )
+        truth = None
+        headers = ["AUC", "NE", "Predicted / observed", "New users: AUC", "NE", "New ads: AUC", "NE"]
         if name in sets.WORLDS:
             truth = pl.read_parquet(path.parent / "impressions.parquet")["probability"][dataset.test.start :].to_numpy()
             results["the true probabilities"] = truth[None]

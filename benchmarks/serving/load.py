@@ -71,13 +71,7 @@ def on_core(core: int) -> Iterator[None]:
 
 
 def paced(
-    port: int,
-    path: str,
-    bodies: Path,
-    seconds: float,
-    rate: float,
-    events: Path | None = None,
-    connections: int = 64,
+    port: int, path: str, bodies: Path, seconds: float, rate: float, events: Path | None = None, connections: int = 64
 ) -> list[tuple[float, bytes]]:
     """Open loop: the milliseconds from when each request was due until its reply, with the reply.
 

@@ -27,11 +27,7 @@ REQUESTS = 20_000
 
 class Workload:
     def __init__(self, scratch: Path) -> None:
-        self.scratch, self.folder, self.random = (
-            scratch,
-            (WORK / "serving").resolve(),
-            np.random.default_rng(0),
-        )
+        self.scratch, self.folder, self.random = scratch, (WORK / "serving").resolve(), np.random.default_rng(0)
         simulator = Simulator(WORLD)
         if not (self.folder / "clickprior.toml").exists():
             simulator.write(self.folder)
@@ -98,10 +94,5 @@ class Workload:
     def server(self, redis: Redis | None, models: Path, *options: str, core: int | None = SERVER_CORE) -> Server:
         shutil.rmtree(self.scratch / "data" / "log", ignore_errors=True)
         return Server(
-            self.scratch,
-            "--model-store",
-            models,
-            *(["--redis-url", redis.url] if redis else []),
-            *options,
-            core=core,
+            self.scratch, "--model-store", models, *(["--redis-url", redis.url] if redis else []), *options, core=core
         )

@@ -58,17 +58,10 @@ def ours(ids: np.ndarray, sizes: list[int], labels: np.ndarray, folder: Path) ->
 
 def main() -> None:
     torch.set_num_threads(THREADS)
-    python, random, table = (
-        python_for("training-peers", PEERS / "requirements.txt"),
-        np.random.default_rng(0),
-        [],
-    )
+    python, random, table = python_for("training-peers", PEERS / "requirements.txt"), np.random.default_rng(0), []
     for users, ads, rows in ((180_000, 10_000, 300_000), (4_900_000, 100_000, 60_000)):
         sizes = [users, ads, *SMALL_FIELDS]
-        ids, labels = (
-            random.integers(sizes, size=(rows, len(sizes)), dtype=np.int32),
-            (random.random(rows) < 0.1) * 1,
-        )
+        ids, labels = random.integers(sizes, size=(rows, len(sizes)), dtype=np.int32), (random.random(rows) < 0.1) * 1
         with TemporaryDirectory() as folder:
             np.savez(data := Path(folder, "data.npz"), ids=ids, sizes=sizes, labels=labels)
             rates = {"clickprior": ours(ids, sizes, labels, Path(folder))}

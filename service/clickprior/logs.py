@@ -21,10 +21,7 @@ class JsonFormatter(logging.Formatter):
         if request_id.get():
             entry["request_id"] = request_id.get()
         if record.exc_info and record.exc_info[0]:  # where it happened, without a message that may quote a user's data
-            entry |= {
-                "error": record.exc_info[0].__name__,
-                "traceback": traceback.format_tb(record.exc_info[2]),
-            }
+            entry |= {"error": record.exc_info[0].__name__, "traceback": traceback.format_tb(record.exc_info[2])}
         return orjson.dumps(entry).decode()
 
 

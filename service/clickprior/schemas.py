@@ -4,16 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired, Self
 
-from pydantic import (
-    AwareDatetime,
-    BaseModel,
-    ConfigDict,
-    Field,
-    GetPydanticSchema,
-    Tag,
-    ValidationError,
-    with_config,
-)
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, GetPydanticSchema, Tag, ValidationError, with_config
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
@@ -121,16 +112,13 @@ class ScoreRequest(Request):
     user: User = Field(default_factory=lambda: User())
     context: Context = Field(default_factory=dict)
     ads: list[AdOrId] = Field(
-        max_length=MAX_ADS,
-        fail_fast=True,
-        description="Catalogue ids, or objects whose attributes win over it.",
+        max_length=MAX_ADS, fail_fast=True, description="Catalogue ids, or objects whose attributes win over it."
     )
     timestamp: Timestamp | None = Field(None, description="Defaults to now.")
 
 
 _Ignored = Annotated[
-    list[str],
-    Field(exclude_if=lambda names: not names, description="Attributes that the model does not read, if any."),
+    list[str], Field(exclude_if=lambda names: not names, description="Attributes that the model does not read, if any.")
 ]
 
 

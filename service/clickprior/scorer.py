@@ -35,10 +35,7 @@ class Scorer:
     """Has the methods of `Client`, and gives the same answers. It runs its own event loop, in a thread."""
 
     def __init__(
-        self,
-        model_store: str | Path | None = None,
-        data_dir: str | Path | None = None,
-        redis_url: str | None = None,
+        self, model_store: str | Path | None = None, data_dir: str | Path | None = None, redis_url: str | None = None
     ) -> None:
         """What is not given comes from the CLICKPRIOR_* variables, as it does for the commands."""
         settings = Settings(

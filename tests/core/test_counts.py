@@ -38,11 +38,7 @@ def test_counts_in_any_order_equal_a_plain_loop(showings, random):
     events, now = events_of(showings), 3 * DAY + 100
     random.shuffle(events)
     found = read(events, now).counts[0]
-    for key, matches in (
-        (USER, lambda u, a: u == 0),
-        (AD, lambda u, a: a == 0),
-        (HISTORY, lambda u, a: u == a == 0),
-    ):
+    for key, matches in ((USER, lambda u, a: u == 0), (AD, lambda u, a: a == 0), (HISTORY, lambda u, a: u == a == 0)):
         own = [(time, clicked) for time, user, ad, clicked in showings if matches(user, ad)]
         for horizon, half_life in enumerate(cells.HALF_LIVES_SECONDS):
             left = [0.5 ** ((now - time) / half_life) for time, _ in own]
@@ -50,10 +46,7 @@ def test_counts_in_any_order_equal_a_plain_loop(showings, random):
             assert found[key, cells.IMPRESSIONS + horizon] == pytest.approx(sum(left), rel=1e-5, abs=1e-9)
             assert found[key, cells.CLICKS + horizon] == pytest.approx(clicks, rel=1e-5, abs=1e-9)
         if own:
-            assert found[key, [cells.SINCE_FIRST, cells.SINCE_LAST]].tolist() == [
-                now - min(own)[0],
-                now - max(own)[0],
-            ]
+            assert found[key, [cells.SINCE_FIRST, cells.SINCE_LAST]].tolist() == [now - min(own)[0], now - max(own)[0]]
 
 
 @given(SHOWINGS, st.randoms())

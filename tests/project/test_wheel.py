@@ -18,8 +18,7 @@ def test_the_wheel_serves_without_torch(home, monkeypatch):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home / "venv"], check=True)
     python = home / "venv" / "bin" / "python"
     subprocess.run(
-        [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", wheel],
-        check=True,
+        [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", wheel], check=True
     )
     assert subprocess.run([python, "-c", "import torch"], capture_output=True).returncode == 1
     monkeypatch.setattr(processes, "CLICKPRIOR", [home / "venv" / "bin" / "clickprior"])

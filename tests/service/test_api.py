@@ -69,10 +69,7 @@ def test_a_new_ad_starts_at_its_prior_and_rises_with_its_clicks(server):
 def test_events_count_once_and_a_click_may_come_first(server):
     before = totals(server.settings)
     assert server.send([click(1)]) == {"accepted": 1, "duplicates": 0}
-    assert server.send([impression(1), impression(1), click(1), impression(2)]) == {
-        "accepted": 2,
-        "duplicates": 2,
-    }
+    assert server.send([impression(1), impression(1), click(1), impression(2)]) == {"accepted": 2, "duplicates": 2}
     server.score(USER, ADS)
     assert np.subtract(totals(server.settings), before).tolist() == [2, 1]
 
@@ -131,16 +128,8 @@ def test_misspelt_attributes_are_reported(server):
         ("/score", '{"ads": [{"id": 1, "price": 1e999}]}', ["ads", 0, "price"]),
         ("/score", '{"ads": [' + "[" * 500 + "]" * 500 + "]}", ["ads", 0]),
         ("/score", "[" * 100_000, []),
-        (
-            "/events",
-            json.dumps({"events": [impression(7), impression(8, timestamp=4e9)]}),
-            ["events", 1, "timestamp"],
-        ),
-        (
-            "/events",
-            json.dumps({"events": [impression(7), click(7, timestamp=1.7e12)]}),
-            ["events", 1, "timestamp"],
-        ),
+        ("/events", json.dumps({"events": [impression(7), impression(8, timestamp=4e9)]}), ["events", 1, "timestamp"]),
+        ("/events", json.dumps({"events": [impression(7), click(7, timestamp=1.7e12)]}), ["events", 1, "timestamp"]),
         ("/events", json.dumps({"events": [impression(7), impression(8, ad="")]}), ["events", 1, "ad"]),
         ("/events", json.dumps({"events": [impression(7), {"type": "view", "id": 1}]}), ["events", 1]),
     ],

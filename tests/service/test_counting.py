@@ -41,11 +41,7 @@ def test_concurrent_writers_with_repeats_in_any_order(any_store):
     events = stream(300)
 
     async def write(store, seed):
-        own, counter, accepted = (
-            random.Random(seed).sample(events * 2, 2 * len(events)),
-            Counter(store, 600),
-            0,
-        )
+        own, counter, accepted = random.Random(seed).sample(events * 2, 2 * len(events)), Counter(store, 600), 0
         for start in range(0, len(own), 25):
             accepted += sum(await counter.count(own[start : start + 25]))
         return accepted

@@ -80,10 +80,7 @@ def test_totals_are_exact_through_lost_replies_repeats_and_kills(home):
         serving(home, proxy.url, "--workers", "2") as server,
     ):
         proxy.drop_share, sent = 0.03, []
-        with (
-            Client(server.url, retry_seconds=120, timeout_seconds=30) as client,
-            ThreadPoolExecutor(3) as pool,
-        ):
+        with Client(server.url, retry_seconds=120, timeout_seconds=30) as client, ThreadPoolExecutor(3) as pool:
             twice = [batch for number, batch in enumerate(batches) for _ in range(1 + (number % 5 == 0))]
             sending = [pool.submit(lambda batch: sent.append(client.send(batch)), batch) for batch in twice]
             try:
@@ -173,8 +170,5 @@ def test_the_embedded_store_survives_a_kill(home):
     with serving(home) as server:
         server.send([impression(1), click(1)])
         server.kill()
-        assert server.start().send([impression(1), click(1), impression(2)]) == {
-            "accepted": 1,
-            "duplicates": 2,
-        }
+        assert server.start().send([impression(1), click(1), impression(2)]) == {"accepted": 1, "duplicates": 2}
     assert totals(settings_in(home)) == (2, 1)

@@ -36,8 +36,7 @@ def traffic(server):
     def settles():
         sent, scored = len(acknowledged), len(degraded)
         wait_until(
-            lambda: len(acknowledged) > sent + 10 and len(degraded) > scored + 10 and not any(degraded[-10:]),
-            60,
+            lambda: len(acknowledged) > sent + 10 and len(degraded) > scored + 10 and not any(degraded[-10:]), 60
         )
 
     with Client(server.url, timeout_seconds=30, retry_seconds=60) as client, ThreadPoolExecutor(2) as pool:
@@ -67,10 +66,7 @@ def test_a_cluster_moves_slots_and_loses_a_primary_under_load(trained, home):
             wait_until(lambda: replica.client.info()["role"] == "master")
             settles()
         run("backfill", trained[0] / "clickprior.toml", "--repair", "--redis-url", url, cwd=home)
-        assert totals(settings_in(home, url)) == (
-            before[0] + 20 * len(acknowledged),
-            before[1] + len(acknowledged),
-        )
+        assert totals(settings_in(home, url)) == (before[0] + 20 * len(acknowledged), before[1] + len(acknowledged))
 
 
 @pytest.mark.parametrize("any_store", ["cluster"], indirect=True)

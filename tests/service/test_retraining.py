@@ -46,11 +46,7 @@ def test_retraining_continues_from_the_live_model_and_promotes(log, trained, hom
     assert "Nothing to do" in run("retrain", cwd=home).stderr
     send(home, log.events(later))
     second = run("retrain", cwd=home).stdout.split()[-1]
-    assert (models.pointer().live, models.pointer().earlier, models.manifest(second).parent) == (
-        second,
-        [first],
-        first,
-    )
+    assert (models.pointer().live, models.pointer().earlier, models.manifest(second).parent) == (second, [first], first)
     assert models.metrics(second)["rows"] == {"training": 3840, "validation": 480, "test": 480}
     assert retrain(settings_in(home)).summary.startswith("Nothing to do: 0 impressions")
     with borrowed(models, first) as old, borrowed(models, second) as new:
@@ -74,10 +70,7 @@ def test_a_retraining_may_change_the_fields(log, trained, home):
 
 
 def test_a_day_without_clicks_is_refused(log, home):
-    send(
-        home,
-        log.events(log.rows.slice(19_200).with_columns(clicked=pl.col("clicked") * (pl.col("row") < 20_000))),
-    )
+    send(home, log.events(log.rows.slice(19_200).with_columns(clicked=pl.col("clicked") * (pl.col("row") < 20_000))))
     assert "stalled" in run("retrain", cwd=home, expect=3).stderr
     assert len(ModelStore(str(home / "model_store")).versions()) == 1
 

@@ -130,10 +130,7 @@ def test_a_kill_while_the_pointer_is_written_leaves_the_old_one(home, models, ca
 def test_a_service_without_a_model_waits_for_one(home, models):
     models.point(Pointer())
     with serving(home, probe="/healthz") as server:
-        assert [
-            server.http.get("/readyz").status_code,
-            server.http.post("/score", json=REQUEST).status_code,
-        ] == [503, 503]
+        assert server.http.get("/readyz").status_code == server.http.post("/score", json=REQUEST).status_code == 503
         run("models", "promote", "first", cwd=home)
         wait_until(lambda: server.http.get("/readyz").is_success)
 

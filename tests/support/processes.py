@@ -19,7 +19,7 @@ _taken = set()
 
 
 def program(name):
-    """From `make tools`, or else from the PATH."""
+    """From those that `make test` installs, or else from the PATH."""
     return shutil.which(name, path=f"{ROOT / '.tools' / 'bin'}{os.pathsep}{os.environ['PATH']}")
 
 
@@ -45,11 +45,7 @@ def wait_until(condition, seconds=30, errors=(httpx.TransportError, redis.RedisE
 
 def run(*arguments, cwd=None, expect=0, **environment):
     done = subprocess.run(
-        [*CLICKPRIOR, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
+        [*CLICKPRIOR, *map(str, arguments)], cwd=cwd, env=os.environ | environment, capture_output=True, text=True
     )
     assert done.returncode == expect, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
@@ -66,12 +62,7 @@ class Process:
     def start(self):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                self.command,
-                cwd=self.cwd,
-                env=self.environment,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
+                self.command, cwd=self.cwd, env=self.environment, stdout=log, stderr=log, start_new_session=True
             )
         try:
             wait_until(lambda: self.process.poll() is not None or self.ready(), 180)
@@ -107,22 +98,9 @@ class Redis(Process):
     def __init__(self, folder, *options, core=None, binary="redis-server", config=()):
         assert program(binary), f"{binary} is missing; `make test` installs it"
         self.port = free_port()
-        self.url, self.client = (
-            f"redis://127.0.0.1:{self.port}",
-            redis.Redis("127.0.0.1", self.port, retry=None),
-        )
+        self.url, self.client = f"redis://127.0.0.1:{self.port}", redis.Redis("127.0.0.1", self.port, retry=None)
         (folder := Path(folder, f"redis-{self.port}")).mkdir(parents=True)
-        command = [
-            program(binary),
-            *config,
-            *options,
-            "--port",
-            self.port,
-            "--bind",
-            "127.0.0.1",
-            "--save",
-            "",
-        ]
+        command = [program(binary), *config, *options, "--port", self.port, "--bind", "127.0.0.1", "--save", ""]
         super().__init__(command, folder / "log", cwd=folder, core=core)
 
     def ready(self):

@@ -14,11 +14,7 @@ KUAIRAND = ROOT.parent / "shared" / "data" / "kuairand"
 @pytest.fixture
 def export():
     random, size = np.random.default_rng(0), 3000
-    user, ad, click = (
-        random.integers(200, size=size),
-        random.integers(50, size=size),
-        random.random(size) < 0.2,
-    )
+    user, ad, click = random.integers(200, size=size), random.integers(50, size=size), random.random(size) < 0.2
     return pl.DataFrame(
         {
             "row": np.arange(size),
@@ -55,11 +51,7 @@ def test_an_untidy_export_becomes_a_config_that_trains(export, tmp_path):
     )
     assert (config.user.categories, config.context.categories) == (["country"], ["browser"])
     assert (config.ad.numbers, config.ad.lists) == (["price"], {"keywords": "|"})
-    for comment in (
-        '"row": it is a row id',
-        '"request": it is a row id',
-        '"seconds_on_page": it gives the label away',
-    ):
+    for comment in ('"row": it is a row id', '"request": it is a row id', '"seconds_on_page": it gives the label away'):
         assert comment in text
     assert train(config, ModelStore(str(tmp_path / "models"))).metrics.slices["all"].auc < 0.65
 

@@ -139,10 +139,7 @@ REFUSED = {
     "odd label": (text(click=lambda click: click or 2), "line 3, column 'click': '2' is not a label"),
     "no label": (text(click=lambda click: click or ""), "line 3, column 'click': an empty value"),
     "three labels": (text() + "1413856801,9,a,1,b,-1\n", "both 0 and -1"),
-    "text for a number": (
-        text(price=lambda price: price or "free"),
-        "line 4, column 'price': 'free' must be a number",
-    ),
+    "text for a number": (text(price=lambda price: price or "free"), "line 4, column 'price': 'free' must be a number"),
     "thousands or decimals": (text(";", price=lambda _: "1,234"), "line 2, column 'price'.*point"),
     "rounded id": (text(ad=lambda ad: f"{float(ad):.5E}"), "line 2, column 'ad'.*rounded"),
     "short row": (text() + "1413856801,9\n", "line 5: has 2 columns, not 6"),

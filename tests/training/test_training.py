@@ -138,10 +138,7 @@ def test_int8_is_kept_only_when_it_is_proved(log, tmp_path, monkeypatch):
 def test_an_interrupted_run_resumes_to_the_same_weights(log, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(checkpoints, "SAVE_EVERY_SECONDS", -1000)
     monkeypatch.setattr(dataset, "WINDOW_ROWS", 2000)
-    config, models = (
-        load_config(log.part(tmp_path, log.rows.head(8000))),
-        ModelStore(str(tmp_path / "models")),
-    )
+    config, models = load_config(log.part(tmp_path, log.rows.head(8000))), ModelStore(str(tmp_path / "models"))
 
     @contextmanager
     def interrupting(task, total):
@@ -227,12 +224,7 @@ def test_compare_tabulates_variants_and_publishes_nothing(log, tmp_path):
 
 def test_the_report_shows_the_logs_text_as_text(page, tmp_path):
     name = "<img src=x onerror=alert(1)>"
-    rows = {
-        name: np.arange(500) % 3,
-        "y": np.arange(500) % 2,
-        "t": np.arange(500) * 100,
-        "ad": np.arange(500) % 7,
-    }
+    rows = {name: np.arange(500) % 3, "y": np.arange(500) % 2, "t": np.arange(500) * 100, "ad": np.arange(500) % 7}
     pl.DataFrame(rows).write_csv(tmp_path / "log.csv")
     (path := tmp_path / "c.toml").write_text(
         f'[log]\npath = "log.csv"\nlabel = "y"\ntime = "t"\n[ad]\nid = "ad"\ncategories = ["{name}"]'

@@ -54,11 +54,7 @@ class Backfilled:
 
 
 def backfill(
-    config: Config,
-    settings: Settings,
-    progress: Progress = quiet,
-    overlap: str | None = None,
-    repair: bool = False,
+    config: Config, settings: Settings, progress: Progress = quiet, overlap: str | None = None, repair: bool = False
 ) -> Backfilled:
     return with_store(settings, lambda store: _Backfill(config, settings, store, progress).run(overlap, repair))
 

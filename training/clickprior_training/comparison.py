@@ -125,8 +125,7 @@ def _mean(values: list[Any]) -> Any:
 def bootstrap(found: Outcomes) -> Array:
     """AUC and log loss [RESAMPLES, 2] with users drawn again. The draws are the same for every variant."""
     _, users = np.unique(
-        np.where(found.user == 0, np.arange(len(found.user), dtype=np.uint64), found.user),
-        return_inverse=True,
+        np.where(found.user == 0, np.arange(len(found.user), dtype=np.uint64), found.user), return_inverse=True
     )
     scores, ranks = np.unique(found.probability, return_inverse=True)
     random, losses, drawn = np.random.default_rng(0), found.losses, []

@@ -46,14 +46,7 @@ def send(url: str, key: str | None) -> None:
                 answer, event_id = client.score(user, [ad], context), secrets.token_hex(8)
                 served = {"score": answer.scores[0], "model_version": answer.model_version}
                 events: list[Any] = [
-                    {
-                        "type": "impression",
-                        "id": event_id,
-                        "user": user,
-                        "context": context,
-                        "ad": ad,
-                        **served,
-                    }
+                    {"type": "impression", "id": event_id, "user": user, "context": context, "ad": ad, **served}
                 ]
                 client.send(events + [{"type": "click", "id": event_id}] * int(random.random() < rate))
                 time.sleep(1 / VISITS_PER_SECOND)

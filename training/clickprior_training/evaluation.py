@@ -114,18 +114,11 @@ def evaluate(learner: Learner, dataset: Dataset) -> Metrics:
     bins = np.array_split(np.argsort(found.probability), min(max(int(found.label.sum()) // 50, 2), 15))
     return Metrics(
         evaluated_on="test" if dataset.test else "validation",
-        rows={
-            "training": len(dataset.train),
-            "validation": len(dataset.validation),
-            "test": len(dataset.test),
-        },
+        rows={"training": len(dataset.train), "validation": len(dataset.validation), "test": len(dataset.test)},
         slices=slices(found, dataset),
         without_store=_without_store(learner, dataset),
         reliability=[
-            (
-                *np.average([found.probability[rows], found.label[rows]], 1, found.weight[rows]).tolist(),
-                len(rows),
-            )
+            (*np.average([found.probability[rows], found.label[rows]], 1, found.weight[rows]).tolist(), len(rows))
             for rows in bins
             if found.weight[rows].any()
         ],

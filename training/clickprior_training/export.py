@@ -57,11 +57,7 @@ class _Traced(nn.Module):
 
 
 def _write_graph(
-    path: Path,
-    network: Network,
-    function: Callable[..., Any],
-    inputs: dict[str, Tensor],
-    outputs: Sequence[str],
+    path: Path, network: Network, function: Callable[..., Any], inputs: dict[str, Tensor], outputs: Sequence[str]
 ) -> None:
     # Traced on stand-ins for the tables, so that export costs the same at any size.
     inputs = {name: value * 0 if value.dtype == torch.int64 else value for name, value in inputs.items()}

@@ -78,11 +78,7 @@ class Fitting:
 
     def fit(self, rows: range, epochs: int, saved: Saved, trained: bool = False) -> list[Checkpoint]:
         """Leaves the network at its best checkpoint, calibrated, and returns the learning curve."""
-        network, validation, optimiser = (
-            self.learner.network,
-            self.dataset.validation_window,
-            self.optimiser(trained),
-        )
+        network, validation, optimiser = self.learner.network, self.dataset.validation_window, self.optimiser(trained)
         at, best = Position(), dict[str, Tensor]()
         if resumed := saved.load():
             at, tensors = resumed

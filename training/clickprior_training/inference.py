@@ -27,11 +27,7 @@ _TIME = [
     ".*(time|stamp|edat).*",
     "date|day|hour|dt|t",
 ]
-_USER = [
-    "u(ser)?id|user",
-    "(visitor|customer|cookie|member|client|viewer|account)(id)?",
-    ".*userid|deviceid|uuid",
-]
+_USER = ["u(ser)?id|user", "(visitor|customer|cookie|member|client|viewer|account)(id)?", ".*userid|deviceid|uuid"]
 _AD = [
     "a(d)?id|ad",
     "(creative|banner|adgroup|item|video|movie|product|article|offer|content|listing)(id)?",
@@ -148,10 +144,7 @@ def _is_time(frame: Frame, name: str, time_format: str | None) -> bool:
 
 def _find_time(frame: Frame, label: str, time_format: str | None) -> str | None:
     """A column that is plainly the time is returned even if it cannot be read, so that the error says why."""
-    candidates = [
-        *_by_name(frame, _TIME),
-        *(name for name in frame.names if profiling.looks_like_time(frame[name])),
-    ]
+    candidates = [*_by_name(frame, _TIME), *(name for name in frame.names if profiling.looks_like_time(frame[name]))]
     candidates = [name for name in candidates if name != label and "click" not in profiling.bare(name)]
     if readable := [name for name in candidates if _is_time(frame, name, time_format) and not frame[name].has_nulls()]:
         plain = [name for name in readable if name in _by_name(frame, _TIME[:1])]
@@ -194,8 +187,7 @@ def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Pat
                 if name != table.file.require(id_name) and not frame.file.spelling(name):
                     groups["out" if (found := profiling.profile(table, name)).left_out else source].append(found)
         chosen = sorted(
-            groups[source],
-            key=lambda found: not re.search("campaign|categ|topic|genre", profiling.bare(found.name)),
+            groups[source], key=lambda found: not re.search("campaign|categ|topic|genre", profiling.bare(found.name))
         )
         for kind in ("categories", "numbers"):
             if names := [found.name.strip() for found in chosen if found.kind == kind]:
@@ -203,11 +195,7 @@ def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Pat
         if lists := [f"{_quoted(f.name.strip())} = {_quoted(f.separator)}" for f in chosen if f.kind == "lists"]:
             lines.append(f"lists = {{ {', '.join(lists)} }}  # column = separator")
     if groups["out"]:
-        lines += [
-            "",
-            "# Left out:",
-            *(f"#   {_quoted(found.name)}: {found.left_out}" for found in groups["out"]),
-        ]
+        lines += ["", "# Left out:", *(f"#   {_quoted(found.name)}: {found.left_out}" for found in groups["out"])]
     return lines
 
 

@@ -44,11 +44,7 @@ class Learner:
         outages.stage(batch, self.features, random)
         label, weight, position = (
             torch.from_numpy(column).to(network.bias.device)
-            for column in (
-                rows.label,
-                (rows.weight / unit_weight).astype(np.float32),
-                rows.position.astype(np.int64),
-            )
+            for column in (rows.label, (rows.weight / unit_weight).astype(np.float32), rows.position.astype(np.int64))
         )
         logit = self._logit(batch)
         if self.config.log.position:

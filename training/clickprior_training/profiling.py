@@ -70,8 +70,7 @@ def profile(frame: Frame, name: str, clicked: Array | None = None) -> Profile:
         return Profile(name, left_out=f"it gives the label away: {leak}")
     if clicked is not None and _REACTION.fullmatch(bare(name)):
         return Profile(
-            name,
-            left_out="its name says that it is known only after the impression, which would leak the label",
+            name, left_out="its name says that it is known only after the impression, which would leak the label"
         )
     if looks_like_time(values) or (
         bare(name) in ("date", "day", "dt") and numbers is not None and np.nanmin(numbers) > 1e5
@@ -134,6 +133,5 @@ def owner(frame: Frame, name: str, ids: dict[str, str | None]) -> str:
             if len(same) >= 10 and (~same).sum() <= 0.03 * (1 - by_chance) * len(same):
                 return source
     return next(
-        (source for source, pattern in _PREFIXES.items() if re.fullmatch(pattern, name.strip().lower())),
-        "context",
+        (source for source, pattern in _PREFIXES.items() if re.fullmatch(pattern, name.strip().lower())), "context"
     )

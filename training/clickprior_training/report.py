@@ -31,9 +31,7 @@ def chart(lines: dict[str, Line], x_format: str, y_format: str) -> Chart:
         for axis, pattern in enumerate((x_format, y_format))
     )
     return Chart(
-        {name: ((np.reshape(line, (-1, 2)) - low) / span).tolist() for name, line in lines.items()},
-        x_ticks,
-        y_ticks,
+        {name: ((np.reshape(line, (-1, 2)) - low) / span).tolist() for name, line in lines.items()}, x_ticks, y_ticks
     )
 
 

@@ -121,13 +121,7 @@ class Simulator:
         self._born = self.start_time + DAY * (launch + random.exponential(world.ad_life_days / 2, count))
         self._dies = self._born + DAY * world.ad_life_days * random.uniform(0.3, 1.7, count)
         self._budget = random.lognormal(0, 1, count)
-        columns = {
-            "campaign": campaign,
-            "topic": self._topic,
-            "advertiser": advertiser,
-            **self._ad,
-            "price": price,
-        }
+        columns = {"campaign": campaign, "topic": self._topic, "advertiser": advertiser, **self._ad, "price": price}
         self.ads = pl.DataFrame({"ad_id": np.arange(count), **columns}).with_columns(
             pl.format("a{}", "ad_id").alias("ad_id"), tags=_joined(tags)
         )

@@ -33,11 +33,7 @@ class Trained(NamedTuple):
 
 
 def train(
-    config: Config,
-    models: ModelStore,
-    progress: Progress = quiet,
-    device: str = "cpu",
-    checkpoints: Path | None = None,
+    config: Config, models: ModelStore, progress: Progress = quiet, device: str = "cpu", checkpoints: Path | None = None
 ) -> Trained | None:
     """Publish a new version, which goes live only if none is. Under torchrun, the first rank alone does."""
     set_up(device)

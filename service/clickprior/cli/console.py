@@ -52,16 +52,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def slices(metrics: Any) -> None:
     table(
-        [
-            f"{metrics.evaluated_on} rows",
-            "Rows",
-            "AUC",
-            "Per-user AUC",
-            "Log loss",
-            "NE",
-            "Predicted / observed",
-            "",
-        ],
+        [f"{metrics.evaluated_on} rows", "Rows", "AUC", "Per-user AUC", "Log loss", "NE", "Predicted / observed", ""],
         (
             [
                 name,

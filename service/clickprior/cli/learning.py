@@ -148,8 +148,7 @@ def backfill(
         typer.Option(help="For rows from the same period as a different log that was backfilled: skip or add them."),
     ] = None,
     repair: Annotated[
-        bool,
-        typer.Option("--repair", help="Also count recent logged events again that a failover may have lost."),
+        bool, typer.Option("--repair", help="Also count recent logged events again that a failover may have lost.")
     ] = False,
     model_store: Models = Settings.model_store,
     data_dir: DataDir = Settings.data_dir,

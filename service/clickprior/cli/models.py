@@ -16,9 +16,7 @@ Off = Annotated[bool, typer.Option("--off", help="End it.")]
 
 @app.command("list")
 def list_versions(
-    model_store: Models = Settings.model_store,
-    data_dir: DataDir = Settings.data_dir,
-    redis_url: RedisUrl = None,
+    model_store: Models = Settings.model_store, data_dir: DataDir = Settings.data_dir, redis_url: RedisUrl = None
 ) -> None:
     """Show each version's state, its held-out metrics, and how its scores have turned out live."""
     from clickprior.cli import console
@@ -81,9 +79,7 @@ def promote(
 
 @app.command()
 def rollback(
-    model_store: Models = Settings.model_store,
-    data_dir: DataDir = Settings.data_dir,
-    redis_url: RedisUrl = None,
+    model_store: Models = Settings.model_store, data_dir: DataDir = Settings.data_dir, redis_url: RedisUrl = None
 ) -> None:
     """Go back to the version that was live before this one."""
     from clickprior.live import promotion

@@ -20,8 +20,7 @@ RedisUrl = Annotated[
 ]
 EventLog = Annotated[str | None, option("event-log", "A folder or s3:// URL for the event log, if not in --data-dir.")]
 DedupeHours = Annotated[
-    float,
-    option("dedupe-hours", "How long an event's id is remembered, to refuse repeats and to join clicks.", min=0),
+    float, option("dedupe-hours", "How long an event's id is remembered, to refuse repeats and to join clicks.", min=0)
 ]
 Device = Annotated[str, option("device", "Where to train: cpu, or cuda.")]
 Host = Annotated[str, option("host", "The address to listen on. Any but loopback needs a key, or --no-api-key.")]

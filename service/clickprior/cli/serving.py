@@ -35,8 +35,7 @@ def serve(
     scoring_key: Annotated[str | None, option("scoring-key", "May score and read, but not write.")] = None,
     no_api_key: NoApiKey = False,
     deadline_ms: Annotated[
-        float,
-        option("deadline-ms", "How long scoring waits for the store before it answers degraded.", min=1),
+        float, option("deadline-ms", "How long scoring waits for the store before it answers degraded.", min=1)
     ] = Settings.deadline_ms,
     max_in_flight: Annotated[
         int, option("max-in-flight", "Requests that a worker holds for each route. More get a 503.", min=1)
@@ -47,15 +46,7 @@ def serve(
     from clickprior.http import server
 
     settings = Settings(
-        model_store,
-        data_dir,
-        redis_url,
-        event_log,
-        api_key,
-        scoring_key,
-        deadline_ms,
-        max_in_flight,
-        dedupe_hours,
+        model_store, data_dir, redis_url, event_log, api_key, scoring_key, deadline_ms, max_in_flight, dedupe_hours
     )
     server.check(settings, host, port, no_api_key)
     server.serve(settings, host, port, workers)

@@ -65,13 +65,7 @@ class CountEncoder:
         self._limits = np.array([*ages_seconds, grain])
         self._table = np.array(
             [
-                (
-                    key,
-                    p.alpha,
-                    p.beta,
-                    p.most_impressions,
-                    [*np.cbrt([edge / (1 - edge) for edge in p.edges]), 1],
-                )
+                (key, p.alpha, p.beta, p.most_impressions, [*np.cbrt([edge / (1 - edge) for edge in p.edges]), 1])
                 for key, p in priors
             ],
             _PRIOR,
@@ -163,10 +157,7 @@ def _recollect(memories: Floats, limits: Array, recollections: Floats) -> None:
         held = 0
         while held < memories.shape[1] and memories[row, held, SEEN] > 0:
             held += 1
-        ages, scale = (
-            recollections[row, LATEST],
-            1 / math.sqrt(held + 1),
-        )  # ages lie side by side there, for now
+        ages, scale = recollections[row, LATEST], 1 / math.sqrt(held + 1)  # ages lie side by side there, for now
         for ad in range(held):
             ages[ad] = memories[row, ad, AGE]
         for ad in range(held):
@@ -176,15 +167,8 @@ def _recollect(memories: Floats, limits: Array, recollections: Floats) -> None:
             recollections[row, RECENCY, ad] = 4 / (4 + newer)
         for ad in range(held):
             memory, out = memories[row, ad], recollections[row, :, ad]
-            surprise, recency = (
-                _surprise(memory[SEEN], memory[CLICKED], memory[EXPECTED_OF_AD], 1.0),
-                out[RECENCY],
-            )
-            out[PRESENT], out[SURPRISE], out[LOG_AGE] = (
-                scale,
-                scale * surprise,
-                scale * _log_age(memory[AGE], limits),
-            )
+            surprise, recency = _surprise(memory[SEEN], memory[CLICKED], memory[EXPECTED_OF_AD], 1.0), out[RECENCY]
+            out[PRESENT], out[SURPRISE], out[LOG_AGE] = scale, scale * surprise, scale * _log_age(memory[AGE], limits)
             out[RECENCY], out[RECENT_SURPRISE] = scale * recency, scale * recency * surprise
             out[RECENT_RATE] = scale * recency * memory[EXPECTED_OF_AD] / memory[SEEN]
             out[LATEST], out[LATEST_SURPRISE] = scale * recency**3, scale * recency**3 * surprise

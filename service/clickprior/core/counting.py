@@ -65,13 +65,7 @@ class Counts:
         return readings
 
     def _run(
-        self,
-        events: Events,
-        added: Array,
-        seen: Array,
-        rows: Events,
-        readings: Readings,
-        history_parts: Tokens,
+        self, events: Events, added: Array, seen: Array, rows: Events, readings: Readings, history_parts: Tokens
     ) -> None:
         """A slice of the events at a time, because room has to be reserved for the worst that each could need."""
         records, first_row = self.records, 0

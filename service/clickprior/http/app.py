@@ -30,21 +30,13 @@ Events = Annotated[
     schemas.EventsRequest,
     Body(
         examples=[
-            {
-                "events": [
-                    {"type": "impression", "id": "i1", **_VIEWER, "ad": "a1"},
-                    {"type": "click", "id": "i1"},
-                ]
-            }
+            {"events": [{"type": "impression", "id": "i1", **_VIEWER, "ad": "a1"}, {"type": "click", "id": "i1"}]}
         ]
     ),
 ]
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"model": schemas.Refusal, "description": "The key is missing or wrong"},
-    403: {
-        "model": schemas.Refusal,
-        "description": "The key cannot write, or the caller is a foreign web page",
-    },
+    403: {"model": schemas.Refusal, "description": "The key cannot write, or the caller is a foreign web page"},
     413: {"model": schemas.Refusal, "description": "The body is too large"},
     422: {"model": schemas.Invalid, "description": "A field is wrong, and nothing was done"},
     503: {"model": schemas.Refusal, "description": "Send it again after `Retry-After` seconds"},
@@ -89,12 +81,7 @@ def create_app(settings: Settings | None = None) -> App:
     async def score(body: Score) -> dict[str, Any]:
         """Click probabilities for one user and the candidate ads. Scoring changes no count."""
         version, scores, degraded, ignored = await service.score(body)
-        answer = {
-            "request_id": request_id.get(),
-            "model_version": version,
-            "scores": scores,
-            "degraded": degraded,
-        }
+        answer = {"request_id": request_id.get(), "model_version": version, "scores": scores, "degraded": degraded}
         return answer | {"ignored": ignored} if ignored else answer
 
     async def events(body: Events) -> schemas.EventsResponse:

@@ -27,10 +27,7 @@ _COUNTERS = {
     "events": ("Events acknowledged.", "outcome"),
     "ignored_attributes": ("Requests with an attribute that the model does not read.", "name"),
     "sampled_values": ("Ids and categories looked at, in one batch of 16.", "kind"),
-    "unknown_values": (
-        "Those of the sampled values that have no trained row: cold ids and unseen categories.",
-        "kind",
-    ),
+    "unknown_values": ("Those of the sampled values that have no trained row: cold ids and unseen categories.", "kind"),
 }
 _HISTOGRAMS = {
     "latency_seconds": (

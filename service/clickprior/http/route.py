@@ -33,9 +33,7 @@ class Door:
 
     def __init__(self, settings: Settings, meter: Meter) -> None:
         self.access, self.meter = Access(settings), meter
-        self.admissions: defaultdict[str, Admission] = defaultdict(
-            lambda: Admission(settings.max_in_flight)
-        )  # by route
+        self.admissions = defaultdict[str, Admission](lambda: Admission(settings.max_in_flight))  # by route
         self.ids = (b"%b-%x" % pair for pair in zip(itertools.repeat(secrets.token_hex(6).encode()), itertools.count()))
 
 

@@ -48,10 +48,7 @@ class Catalogue:
         if position == len(self.names):
             self.names.append(names.listing(ad_id))
             self.stored.append(None)
-            self.read_at, self.revision = (
-                _grown(self.read_at, position + 1),
-                _grown(self.revision, position + 1),
-            )
+            self.read_at, self.revision = _grown(self.read_at, position + 1), _grown(self.revision, position + 1)
         return position
 
     def update(self, positions: Array, stored: Sequence[bytes | None], read_at: float) -> None:

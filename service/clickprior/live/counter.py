@@ -43,12 +43,7 @@ class Counter:
     ) -> None:
         """New events go to `log` before they are counted. `on_counted` gets the shared records that changed."""
         self.wanted: list[Key] = list(ALWAYS)  # what an empty store starts to count
-        self._store, self._ttl, self._log, self._on_counted = (
-            store,
-            max(1, round(dedupe_seconds)),
-            log,
-            on_counted,
-        )
+        self._store, self._ttl, self._log, self._on_counted = store, max(1, round(dedupe_seconds)), log, on_counted
         self._stored_ledger: bytes | None = None
 
     @staticmethod

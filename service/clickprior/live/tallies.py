@@ -76,12 +76,7 @@ def _relabelled(cells: Array, name: int, expected: Array) -> Array:
 async def add_shadowing(store: Store, version: str, sums: Array, now: float) -> None:
     """`sums`: the number of ads, the served scores, the shadow's scores and their absolute differences."""
     cells = np.zeros(2, CELL)
-    cells["name"], cells["first"], cells["last"], cells["impressions"] = (
-        [_SHADOW, _DIFFERENCE],
-        now,
-        now,
-        sums[0],
-    )
+    cells["name"], cells["first"], cells["last"], cells["impressions"] = [_SHADOW, _DIFFERENCE], now, now, sums[0]
     cells["clicks"], cells["expected"] = sums[1], sums[2:, None]
     (name,) = names.records([tally_of(version)])
     seen = (await store.read([name]))[0] or b""

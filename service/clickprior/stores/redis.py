@@ -154,10 +154,7 @@ def _sentinel(url: str) -> Any:
     parts = urlsplit(url)
     credentials, at, hosts = parts.netloc.rpartition("@")
     scheme = parts.scheme.removesuffix("+sentinel")
-    options: dict[str, Any] = {
-        **_options(),
-        **parse_url(f"{scheme}://{credentials}{at}primary?{parts.query}"),
-    }
+    options: dict[str, Any] = {**_options(), **parse_url(f"{scheme}://{credentials}{at}primary?{parts.query}")}
     del options["host"]
     options["ssl"] = options.pop("connection_class", None) is not None
     addresses = [(host, int(port)) for host, port in (address.rsplit(":", 1) for address in hosts.split(","))]

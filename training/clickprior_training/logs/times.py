@@ -8,12 +8,7 @@ from clickprior.core.arrays import Array
 from clickprior_training.logs.files import Frame
 
 _UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
-_COMPACT = {
-    8: ["%Y%m%d", "%y%m%d%H"],
-    10: ["%Y%m%d%H"],
-    12: ["%Y%m%d%H%M", "%y%m%d%H%M%S"],
-    14: ["%Y%m%d%H%M%S"],
-}
+_COMPACT = {8: ["%Y%m%d", "%y%m%d%H"], 10: ["%Y%m%d%H"], 12: ["%Y%m%d%H%M", "%y%m%d%H%M%S"], 14: ["%Y%m%d%H%M%S"]}
 _ISO = ["%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M%#z", "%Y-%m-%d %H:%M", "%Y-%m-%d"]
 _UNREADABLE = (
     'is not a Unix or ISO 8601 time. Day and month are never guessed: set [log] time_format, such as "%d/%m/%Y %H:%M".'
