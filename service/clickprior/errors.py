@@ -13,7 +13,7 @@ class FieldError(InputError):
     """One value in a request is wrong. `where` is its path in the request."""
 
     def __init__(self, problem: str, *where: str | int) -> None:
-        super().__init__(f"{'.'.join(map(str, where))} {problem}")
+        super().__init__(f"{'.'.join(map(str, where))}: {problem}")
         self.problem, self.where = problem, where
 
 

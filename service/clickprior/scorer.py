@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 from anyio.from_thread import start_blocking_portal
 from pydantic import ValidationError
 
-from clickprior.errors import InputError, ModelError
+from clickprior.errors import FieldError, ModelError
 from clickprior.live.question import Question
 from clickprior.live.service import Service
 from clickprior.schemas import (
@@ -25,6 +25,7 @@ from clickprior.schemas import (
     Impression,
     ScoreResponse,
     as_json,
+    problems,
 )
 from clickprior.settings import Settings
 
@@ -90,4 +91,5 @@ def _parse(kind: type[Parsed], **fields: Any) -> Parsed:
     try:
         return kind.parse(as_json(fields))
     except ValidationError as error:
-        raise InputError(str(error)) from None
+        problem = problems(error)[0]
+        raise FieldError(problem["msg"], *problem["loc"][1:]) from None

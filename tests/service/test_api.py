@@ -49,6 +49,7 @@ def test_inline_attributes_win_over_the_catalogue(server):
     bare = score("listed")
     assert server.http.put("/ads", json={"ads": [{"id": "listed", "topic": 1, "format": 2}]}).json() == {"stored": 1}
     assert bare != score("listed") == score({"id": "unlisted", "topic": 1, "format": 2})
+    assert score("listed") == score({"id": "listed", "topic": None, "format": ""})
     assert score("listed") != score({"id": "listed", "topic": 4}) == score({"id": "unlisted", "topic": 4, "format": 2})
 
 

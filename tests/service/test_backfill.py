@@ -111,7 +111,8 @@ def test_a_new_key_is_backfilled_beside_live_traffic(log, trained, home, any_sto
             wait_until(lambda: len(sent) > 5)
             with pytest.raises(ModelError, match=r"context\.slot.*backfill"):
                 promotion.promote(any_store, version)
-            backfill(config, any_store), backfill(config, any_store)
+            first, again = backfill(config, any_store), backfill(config, any_store)
+            assert (first.rows, first.known_rows, again.new_keys) == (0, 19_200, []) and first.new_keys
             promotion.promote(any_store, version)
             wait_until(lambda: server.score({}, ["a1"])["model_version"] == version)
         finally:

@@ -56,6 +56,12 @@ def test_an_untidy_export_becomes_a_config_that_trains(export, tmp_path):
     assert train(config, ModelStore(str(tmp_path / "models"))).metrics.slices["all"].auc < 0.65
 
 
+def test_amounts_with_a_unit_are_pointed_out(export, tmp_path):
+    export.with_columns(price="$" + pl.col("price").round(2).cast(pl.String)).write_csv(tmp_path / "log.csv")
+    config, text = drafted(tmp_path / "log.csv")
+    assert "price" in config.ad.categories and text.count("looks like amounts") == 1
+
+
 def test_no_header_no_user_and_no_time(export, tmp_path):
     export.select("clicked", "banner_id", "browser").write_csv(tmp_path / "log.csv", include_header=False)
     config, text = drafted(tmp_path / "log.csv", ad="column_2")

@@ -46,7 +46,7 @@ _RECOUNTED = 1 << MAX_KEYS  # the bit that no key has
 
 @dataclass
 class Backfilled:
-    rows: int
+    rows: int  # new to the store
     known_rows: int
     events: int
     ads: int
@@ -84,7 +84,7 @@ class _Backfill:
         self.ledger, self.job = ledger, job
 
         logged = SortedLog(self.events.rows(self.config.fields, lambda event: True, owed=self._owed))
-        records, rows, events = self._count(log, coverage, logged)
+        records, events = self._count(log, coverage, logged)
         if len(records):
             await self._write(records)
         events += await self._count_recent(repair)
@@ -97,7 +97,8 @@ class _Backfill:
                 ledger.adopted[store] = sorted({*ledger.adopted.get(store, []), *self.places})
 
         await amend(self.store, self.keys, finish)
-        return Backfilled(rows, log.size - rows, events, ads, [k for k in self.keys if k not in ledger.ready])
+        new_keys = [key for key in self.keys if key not in ledger.ready]
+        return Backfilled(coverage.new_rows, log.size - coverage.new_rows, events, ads, new_keys)
 
     async def _announce(self) -> Ledger:
         """From now on the service counts our keys too, and the log says for each event whether it did."""
@@ -119,15 +120,15 @@ class _Backfill:
             return bits(self.places) & ~ready & ~((1 << event["keys"]) - 1)  # type: ignore[no-any-return]
         return bits(self.places) & ~bits(self.ledger.adopted.get(event["store"], []))
 
-    def _count(self, log: SortedLog, coverage: Coverage, logged: SortedLog) -> tuple[Records, int, int]:
-        """The records to append, and how many rows and events are in them.
+    def _count(self, log: SortedLog, coverage: Coverage, logged: SortedLog) -> tuple[Records, int]:
+        """The records to append, and how many logged impressions are in them.
 
         Rows that are not owed are replayed all the same, because later expected clicks depend on them.
         """
         debts = (rows.owed[rows.owed != _RECOUNTED] for rows in logged.chunks(0, logged.size, CHUNK_ROWS))
         owed_events = sum(map(np.count_nonzero, debts))
         if not (coverage.owed_rows or owed_events):
-            return Records(), 0, 0
+            return Records(), 0
         fields, places = self.config.fields, np.array(self.places, np.uint64)
         counts, owed = Counts(Keys(self.keys, fields.viewer_side, fields.ad_side)), Records()
         everything = coverage.owes_everything and not logged.size
@@ -145,7 +146,7 @@ class _Backfill:
         if everything:
             owed = counts.records
             owed.add(np.array([tallies.TOTAL], np.uint64), tallies.as_total(counts.total))
-        return owed, coverage.owed_rows, owed_events
+        return owed, owed_events
 
     async def _write(self, records: Records) -> None:
         held = records.names()

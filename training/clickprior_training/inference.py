@@ -194,6 +194,7 @@ def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Pat
                 lines.append(f"{kind} = {_quoted(names)}")
         if lists := [f"{_quoted(f.name.strip())} = {_quoted(f.separator)}" for f in chosen if f.kind == "lists"]:
             lines.append(f"lists = {{ {', '.join(lists)} }}  # column = separator")
+        lines += [f"# {_quoted(found.name)} {found.doubt}." for found in chosen if found.doubt]
     if groups["out"]:
         lines += ["", "# Left out:", *(f"#   {_quoted(found.name)}: {found.left_out}" for found in groups["out"])]
     return lines

@@ -18,6 +18,7 @@ _REACTION = re.compile(
     r"|click(ed)?(at|time|ts|timestamp)"
 )
 _PREFIXES = {"user": r"user.*|age|gender", "ad": r"(ad|item)[^a-z].*|campaign.*|advertiser.*|creative.*"}
+_WITH_UNIT = r"^\s*(-?\p{Sc}\s*-?[\d.,]+|-?[\d.,]+\s*[\p{Sc}%])\s*$"
 
 
 class Profile(NamedTuple):
@@ -25,6 +26,7 @@ class Profile(NamedTuple):
     kind: str = ""  # categories, numbers or lists
     separator: str = ""
     left_out: str = ""  # why
+    doubt: str = ""
 
 
 def bare(name: str) -> str:
@@ -94,6 +96,8 @@ def profile(frame: Frame, name: str, clicked: Array | None = None) -> Profile:
         columns.distinct(frame, name, as_text)
     except InputError:
         return Profile(name, left_out="it holds ids as floating-point numbers, which have lost digits")
+    if distinct > 40 and text.str.contains(_WITH_UNIT).all():
+        return Profile(name, "categories", doubt="looks like amounts. Save them without their unit to make it a number")
     return Profile(name, "categories")
 
 

@@ -20,7 +20,7 @@ class _Notices(logging.Handler):
         say(record.getMessage())
 
 
-logging.getLogger("clickprior").addHandler(_Notices())
+logging.getLogger().addHandler(_Notices())
 logging.getLogger("clickprior").setLevel(logging.INFO)
 
 

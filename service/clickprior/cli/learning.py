@@ -165,13 +165,14 @@ def backfill(
     if overlap not in (None, "skip", "add"):
         raise InputError(f"--overlap must be skip or add, not {overlap!r}.")
     settings = Settings(model_store, data_dir, redis_url, event_log, dedupe_hours=dedupe_hours)
-    done = backfilling.backfill(read_config(config), settings, console.progress, overlap, repair)
-    print(
-        f"Counted {done.rows:,} rows of the log ({done.known_rows:,} were counted already) "
-        f"and {done.events:,} logged impressions. Stored {done.ads:,} ads."
-    )
+    done = backfilling.backfill(given := read_config(config), settings, console.progress, overlap, repair)
+    if given.log.time:
+        print(f"Counted {done.rows:,} new rows of the log. The store had {done.known_rows:,} already.")
+    else:
+        print("The log has no times, so its rows are not counted.")
     if done.new_keys:
-        print(f"New keys: {', '.join(map(describe, done.new_keys))}. Rows that were known went to these alone.")
+        print(f"Filled in the past of these new keys: {', '.join(map(describe, done.new_keys))}.")
+    print(f"Counted {done.events:,} impressions from the event log, and stored {done.ads:,} ads.")
 
 
 def retrain(

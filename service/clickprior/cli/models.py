@@ -39,21 +39,18 @@ def list_versions(
         console.say(f"Live figures are left out. {error}")
     rows = []
     for version in versions:
-        state = pointer.roles().get(version, "")
-        state += {"canary": f" {pointer.canary_share:.0%}", "shadow": f" {pointer.shadow_share:.0%}"}.get(state, "")
+        state = pointer.roles(version)
         outcomes, shadowing = live.get(version, (None, None))
         try:
-            backbone, held = (
-                models.manifest(version).config["model"]["name"],
-                models.metrics(version)["slices"]["all"],
-            )
+            backbone = models.manifest(version).config["model"]["name"]
+            held = models.metrics(version)["slices"]["all"]
         except ModelError as error:
-            state, backbone, held = f"{state} damaged".strip(), "", {}
+            state, backbone, held = [*state, "damaged"], "", {}
             console.say(str(error))
         figures = [held.get(name) for name in ("auc", "log_loss", "calibration")]
         figures += [getattr(outcomes, name, None) for name in ("log_loss", "calibration")]
         shown = console.figure(outcomes and outcomes.impressions, ",.0f")
-        rows.append([version, state, backbone, *map(console.figure, figures), shown])
+        rows.append([version, ", ".join(state), backbone, *map(console.figure, figures), shown])
         if shadowing and version == pointer.shadow:
             console.say(
                 f"On {shadowing.ads:,.0f} ads the shadow scored {shadowing.mean_shadow_score:.4f} on average, against "

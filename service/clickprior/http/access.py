@@ -9,6 +9,8 @@ from fastapi import HTTPException
 
 from clickprior.settings import Settings
 
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
+
 
 class Access:
     def __init__(self, settings: Settings) -> None:
@@ -25,8 +27,10 @@ class Access:
         full, scoring = (
             bool(key) and hmac.compare_digest(given.strip(), key or b"") for key in (self._api_key, self._scoring_key)
         )
-        if scheme.lower() != b"bearer" or not (full or scoring):
-            raise HTTPException(401, "Send a key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
+        if scheme.lower() != b"bearer":
+            raise HTTPException(401, "Send a key as `Authorization: Bearer KEY`.", _CHALLENGE)
+        if not (full or scoring):
+            raise HTTPException(401, "The key is wrong.", _CHALLENGE)
         if writes and not full:
             raise HTTPException(403, "A scoring key cannot write. Use the API key.")
 

@@ -24,7 +24,5 @@ def attributes(stored: bytes | None) -> Mapping[str, Any]:
 
 
 def merged(listed: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[str, Any]:
-    """Attributes sent inline win. A null is no attribute, as an empty cell in a log is none."""
-    if None not in inline.values():
-        return {**listed, **inline}
-    return {**listed, **{name: value for name, value in inline.items() if value is not None}}
+    """Attributes sent inline win. Null or empty text is no attribute, as an empty cell in a log is none."""
+    return {**listed, **{name: value for name, value in inline.items() if value not in (None, "") or name == "id"}}

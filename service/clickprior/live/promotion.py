@@ -52,7 +52,7 @@ def prune(settings: Settings, keep: int) -> list[str]:
     versions, removed = models.versions(), []
     for version in versions[: max(0, len(versions) - keep)]:
         pointer = models.pointer()
-        if version not in pointer.roles():
+        if not pointer.roles(version):
             if version in pointer.earlier:
                 models.point(
                     pointer.model_copy(update={"earlier": [name for name in pointer.earlier if name != version]})

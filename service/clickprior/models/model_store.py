@@ -30,15 +30,15 @@ class Pointer(BaseModel):
     canary: Name | None = None
     canary_share: float = Field(0.0, ge=0, le=1)
 
-    def roles(self) -> dict[str, str]:
-        """The versions that must be kept, each with its state."""
+    def roles(self, version: str) -> list[str]:
+        """A version that has any must be kept."""
         named = {
-            "rollback target": (self.earlier or [""])[-1],
-            "shadow": self.shadow,
-            "canary": self.canary,
             "live": self.live,
+            f"canary {self.canary_share:.0%}": self.canary,
+            f"shadow {self.shadow_share:.0%}": self.shadow,
+            "rollback target": self.earlier[-1] if self.earlier else None,
         }
-        return {version: role for role, version in named.items() if version}
+        return [role for role, holder in named.items() if holder == version]
 
     def promoted(self, version: str) -> "Pointer":
         earlier = [name for name in [*self.earlier, self.live] if name and name != version][-20:]

@@ -121,7 +121,9 @@ class LogReader:
             return tuple(parse(frame, name))
         if name in frame.rows.columns:
             own, tabled = frame[name].cast(pl.String), table.frame[name].gather(joined).cast(pl.String)
-            return tuple(parse(Frame(frame.file, frame.rows.with_columns(own.fill_null(tabled))), name))
+            return tuple(
+                parse(Frame(frame.file, frame.rows.with_columns(own.replace("", None).fill_null(tabled))), name)
+            )
         if column not in self._from_tables:
             self._from_tables[column] = parse(table.frame, name)
         return tuple(part[joined] for part in self._from_tables[column])

@@ -10,9 +10,8 @@ from clickprior_training.logs.files import Frame
 _UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 _COMPACT = {8: ["%Y%m%d", "%y%m%d%H"], 10: ["%Y%m%d%H"], 12: ["%Y%m%d%H%M", "%y%m%d%H%M%S"], 14: ["%Y%m%d%H%M%S"]}
 _ISO = ["%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M%#z", "%Y-%m-%d %H:%M", "%Y-%m-%d"]
-_UNREADABLE = (
-    'is not a Unix or ISO 8601 time. Day and month are never guessed: set [log] time_format, such as "%d/%m/%Y %H:%M".'
-)
+_SET_FORMAT = "Set [log] time_format, or init's --time-format, to"
+_UNREADABLE = f'is not a Unix or ISO 8601 time. Day and month are never guessed. {_SET_FORMAT} a pattern: "%d/%m/%Y".'
 
 
 class Clock:
@@ -86,8 +85,8 @@ def _compact_format(frame: Frame, column: str, text: pl.Series, numbers: pl.Seri
     found = [pattern for pattern in _COMPACT.get(len(sample[0]), []) if fits(pattern)]
     if len(found) > 1 or (len(sample[0]) == 6 and fits("%y%m%d")):
         choices = " or ".join(map(repr, found if found else ["%y%m%d", "seconds"]))
-        frame.refuse(column, first, f"can be read in two ways. Set [log] time_format to {choices}.")
+        frame.refuse(column, first, f"can be read in two ways. {_SET_FORMAT} {choices}.")
     if numbers.is_between(32_874, 60_000).all():
-        problem = 'may be a spreadsheet\'s day number. Save it as a date, or set [log] time_format to "seconds".'
+        problem = f"may be a spreadsheet's day number. Save it as a date. {_SET_FORMAT} 'seconds' if it is not one."
         frame.refuse(column, first, problem)
     return found[0] if found else ""
