@@ -94,7 +94,7 @@ def test_sentinel_fails_over_and_repair_restores_what_the_replica_missed(trained
             with serving(home, url) as server, traffic(server) as (acknowledged, settles):
                 wait_until(lambda: sentinel.client.sentinel_slaves("counts"))
                 replica.client.config_set("masterauth", "wrong")  # so that it cannot reconnect, and falls behind
-                primary.client.client_kill_filter(_type="replica")
+                primary.client.execute_command("CLIENT KILL TYPE replica")
                 settles()
                 primary.kill()
                 wait_until(lambda: replica.client.info()["role"] == "master")
