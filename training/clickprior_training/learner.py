@@ -1,6 +1,9 @@
 """A network with its features: what turns rows into logits, and grows with new ids."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
@@ -56,13 +59,17 @@ class Learner:
         logit: Tensor = self.network(self.network.tensors(inputs))
         return logit
 
-    @torch.no_grad()
     def logits(self, window: Window) -> Array:
-        """Before calibration, and without the position term."""
+        """Before calibration, and without the position term. Unlike learning, this can use every core."""
+
+        @torch.no_grad()
+        def batch(start: int) -> Array:
+            return self._logit(take(window, slice(start, start + PREDICT_ROWS))).cpu().numpy()
+
         self.network.eval()
-        starts = range(0, len(window.rows.time), PREDICT_ROWS)
-        found = [self._logit(take(window, slice(start, start + PREDICT_ROWS))).cpu().numpy() for start in starts]
-        return np.concatenate([np.empty(0, np.float32), *found])
+        with ThreadPoolExecutor(pl.thread_pool_size() // torch.get_num_threads() or 1) as pool:
+            found = pool.map(batch, range(0, len(window.rows.time), PREDICT_ROWS))
+            return np.concatenate([np.empty(0, np.float32), *found])
 
     def position_terms(self, rows: Rows) -> Array:
         terms: Array = self.network.positions.detach().cpu().numpy()[rows.position]
