@@ -1,6 +1,5 @@
 """The demo's visitors: the simulated world, carried on against the running service."""
 
-import itertools
 import secrets
 import time
 from contextlib import suppress
@@ -37,12 +36,10 @@ def send(url: str, key: str | None) -> None:
         client.put_ads([NEW_AD])
         while True:
             visits = simulator.latest(random, VISITS_PER_SECOND * 40).sample(fraction=1, shuffle=True)
-            for visit, number in zip(visits.iter_rows(named=True), itertools.count()):
+            for number, visit in enumerate(visits.iter_rows(named=True)):
                 ad, rate = (NEW_AD["id"], NEW_AD_RATE) if number % 10 == 0 else (visit["ad_id"], visit["probability"])
-                user, context = (
-                    users[visit["user_id"]],
-                    {name: visit[name] for name in ("site", "slot", "hour", "connection")},
-                )
+                user = users[visit["user_id"]]
+                context = {name: visit[name] for name in ("site", "slot", "hour", "connection")}
                 answer, event_id = client.score(user, [ad], context), secrets.token_hex(8)
                 served = {"score": answer.scores[0], "model_version": answer.model_version}
                 events: list[Any] = [

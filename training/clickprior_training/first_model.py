@@ -11,7 +11,7 @@ from clickprior_training.inference import read_config
 from clickprior_training.progress import Progress
 from clickprior_training.simulator import Simulator, World
 
-DEMO = World(rows=120_000, users=5_000, ads=400)
+DEMO = World(rows=50_000, users=2_500, ads=200)
 
 
 def simulated_config(settings: Settings) -> Path:
