@@ -1,6 +1,6 @@
 """Whole commands, timed from outside with their peak memory: python -m benchmarks.commands PART... [NAME=CONFIG]...
 
-The parts are small, retrain, ranks, store, vocabulary, or a number: millions of rows. NAME=CONFIG times `train`.
+The parts are small, retrain, ranks, demo, store, vocabulary, or millions of rows. NAME=CONFIG times `train`.
 """
 
 import os
@@ -69,11 +69,20 @@ def retrain(home: Path) -> None:
 
 
 def ranks(home: Path) -> None:
-    os.environ |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    config, address = simulated(WORLD.rows), f"--master-addr 127.0.0.1 --master-port {free_port()}"
-    timed("`train`, one rank on one core", home, "train", config, prefix=["taskset", "-c", "0", *CLICKPRIOR])
-    launch = [sys.executable, *f"-m torch.distributed.run --nproc-per-node 2 {address} -m clickprior".split()]
-    timed("`train`, two ranks", home, "train", config, prefix=launch)
+    for millions in (1, 10):
+        config, address = simulated(millions * 10**6), f"--master-addr 127.0.0.1 --master-port {free_port()}"
+        one = [*"taskset -c 0".split(), *CLICKPRIOR]
+        two = ["env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "-m", "torch.distributed.run", *address.split()]
+        two += "--nproc-per-node 2 -m clickprior".split()
+        for name, prefix in {"one rank on one core": one, "two ranks": two}.items():
+            timed(f"`train`, {millions} million rows, {name}", home, "train", config, prefix=prefix)
+
+
+def demo(home: Path) -> None:
+    started = time.perf_counter()
+    with Server(home, command="demo", XDG_CACHE_HOME=str(home / "nothing-compiled")) as server:
+        server.score({}, ["a1"])
+        print(f"| `demo`, on its first run, until it scores | {time.perf_counter() - started:.1f} s | | |")
 
 
 def vocabulary(home: Path) -> None:
@@ -119,9 +128,7 @@ def main() -> None:
             elif part.isdigit():
                 timed(f"`train`, {part} million rows", Path(home), "train", simulated(int(part) * 10**6))
             else:
-                {"small": small, "retrain": retrain, "ranks": ranks, "store": store, "vocabulary": vocabulary}[part](
-                    Path(home)
-                )
+                {run.__name__: run for run in (small, retrain, ranks, demo, store, vocabulary)}[part](Path(home))
 
 
 if __name__ == "__main__":

@@ -67,8 +67,10 @@ def default_cases(
     for name, pace in peer_rates.items():
         median, p99 = load.percentiles(load.paced(port, "/score", bodies, 4, pace, events))
         found[f"A fixed {pace:,.0f} a second: {name}"] = f"median {median:.1f} ms, p99 {p99:.1f} ms"
-    batches = load.saturate(port, "/events", bodies, 3, CONNECTIONS, events, every=0).per_second
-    found["`/events` alone, in batches of 100"] = f"{batches * load.EVENTS_PER_BATCH:,.0f} events a second"
+    before = cpu_seconds(server.process.pid)
+    taken = load.saturate(port, "/events", bodies, 3, CONNECTIONS, events, every=0).per_second * load.EVENTS_PER_BATCH
+    busy = (cpu_seconds(server.process.pid) - before) / 3
+    found["`/events` alone, in batches of 100"] = f"{taken:,.0f} events a second, on {busy:.0%} of the core"
     for ads in (1, 10, 1000):
         found[f"{ads:,} ad{'s' * (ads > 1)}"] = f"{rate(port, '/score', work.requests(ads), events):,.0f} a second"
     unseen = load.saturate(port, "/score", work.requests(100, prefix="new"), 3, CONNECTIONS, events).per_second
