@@ -53,9 +53,14 @@ class Client:
         return self._call("POST", "/score", body, ScoreResponse)
 
     def explain(
-        self, user: Attributes, ads: Sequence[str | int | Attributes], context: Attributes | None = None
+        self,
+        user: Attributes,
+        ads: Sequence[str | int | Attributes],
+        context: Attributes | None = None,
+        timestamp: float | datetime | None = None,
     ) -> ExplainResponse:
-        return self._call("POST", "/explain", {"user": user, "ads": ads, "context": context or {}}, ExplainResponse)
+        body = {"user": user, "ads": ads, "context": context or {}, "timestamp": timestamp}
+        return self._call("POST", "/explain", body, ExplainResponse)
 
     def send(self, events: Sequence[Impression | Click]) -> EventsResponse:
         """Events without a time are given one now, so that a repeat is the same event."""

@@ -68,9 +68,13 @@ class Scorer:
         return self._portal.call(self._service.score, request).response(secrets.token_hex(8))
 
     def explain(
-        self, user: Attributes, ads: Sequence[str | int | Attributes], context: Attributes | None = None
+        self,
+        user: Attributes,
+        ads: Sequence[str | int | Attributes],
+        context: Attributes | None = None,
+        timestamp: float | datetime | None = None,
     ) -> ExplainResponse:
-        request = _parse(Question, user=user, ads=ads, context=context or {})
+        request = _parse(Question, user=user, ads=ads, context=context or {}, timestamp=timestamp)
         return self._portal.call(self._service.explain, request, secrets.token_hex(8))
 
     def send(self, events: Sequence[Impression | Click]) -> EventsResponse:

@@ -94,6 +94,25 @@ def test_counts_and_catalogue_are_rebuilt_after_redis_is_lost(log, trained, home
             assert server.send(events[:100])["duplicates"] == 100
 
 
+def test_a_logged_event_stands_in_for_one_row_however_many_look_alike(log, home):
+    alike = log.rows.head(6).with_columns(time=1_767_000_000.0, user_id=pl.lit("u1"), ad_id=pl.lit("a1"))
+    alike = alike.with_columns(clicked=pl.Series([1, 1, 0, 0, 0, 1]), click_time=pl.col("time"))
+    settings = settings_in(home)
+    with Scorer(home / "model_store", settings.data_dir) as scorer:
+        scorer.send(log.events(alike[3:5]))
+    assert backfill(load_config(log.part(home, alike)), settings).rows == 4
+    assert totals(settings) == (6, 3)
+
+
+def test_an_export_in_whole_seconds_from_before_the_clicks_still_repeats_the_events(log, home):
+    rows, settings = log.rows.head(1000), settings_in(home)
+    with Scorer(home / "model_store", settings.data_dir) as scorer:
+        scorer.send(log.events(rows.tail(500)))
+    early = rows.with_columns(pl.col("time").floor(), clicked=pl.col("clicked") * (pl.col("row") < 500))
+    assert backfill(load_config(log.part(home, early)), settings).rows == 500
+    assert totals(settings) == counted(rows) != counted(early)
+
+
 def test_a_new_key_is_backfilled_beside_live_traffic(log, trained, home, any_store):
     backfill(trained[1], any_store)
     config = trained[1].changed(

@@ -5,6 +5,7 @@ import pytest
 from clickprior.errors import InputError
 from clickprior.models.model_store import ModelStore
 from clickprior_training.inference import Hints, draft_config, read_config
+from clickprior_training.logs.reader import LogReader
 from clickprior_training.training import train
 from tests.support.processes import ROOT
 
@@ -68,6 +69,34 @@ def test_no_header_no_user_and_no_time(export, tmp_path):
     assert (config.log.label, config.log.time, config.user.id, config.keys) == ("column_1", None, None, [])
     assert "no counts" in text
     assert train(config, ModelStore(str(tmp_path / "models"))).metrics.rows["training"] == 2400
+
+
+def test_a_first_line_with_gaps_and_repeats_is_data(tmp_path):
+    lines = [[n % 2, 1 + n % 3, 1 + n % 5, "", "", *(f"x{n % 7}" for _ in range(7))] for n in range(1, 400)]
+    (tmp_path / "log.txt").write_text("\n".join("\t".join(map(str, line)) for line in lines))
+    config, _ = drafted(tmp_path / "log.txt")
+    assert (config.log.label, len(config.log.columns)) == ("column_1", 12)
+    assert sum(len(rows.time) for rows in LogReader(config)) == len(lines)
+
+
+def test_a_side_table_may_have_its_own_name_for_the_id(export, tmp_path):
+    export.drop("price").write_csv(tmp_path / "log.csv")
+    export.select("price", brand_id=pl.col("banner_id") % 7, id="banner_id").unique().write_csv(tmp_path / "ads.csv")
+    config, _ = drafted(tmp_path / "log.csv", ad_table=str(tmp_path / "ads.csv"))
+    (rows,) = reader = LogReader(config, collect_ads=True)
+    assert config.ad.table_id == "id" and rows.ad.numbers[:, 0].tolist() == export["price"].to_list()
+    assert {ad["id"]: ad["price"] for ad in reader.ads()}["2"] == 0.74
+    with pytest.raises(InputError, match="table_id"):
+        LogReader(config.changed({"ad": {"table_id": None}}))
+
+
+def test_whole_numbers_are_codes_only_if_their_order_says_nothing(tmp_path):
+    random = np.random.default_rng(0)
+    code, amount = random.integers(300, size=(2, 40_000))
+    clicked = random.random(len(code)) < 0.3 * random.random(300)[code] + amount / 1000
+    pl.DataFrame({"c14": code, "c15": amount, "click": clicked}).write_csv(tmp_path / "log.csv")
+    context = drafted(tmp_path / "log.csv")[0].context
+    assert (context.categories, context.numbers) == (["c14"], ["c15"])
 
 
 def test_it_asks_for_what_it_cannot_tell(export, tmp_path):

@@ -6,7 +6,7 @@ commit, so a backfill that was killed writes only the rest when it is run again.
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, repeat
 from operator import itemgetter
@@ -33,7 +33,9 @@ from clickprior_training.config import Config
 from clickprior_training.coverage import Coverage, bits, span_of
 from clickprior_training.logs.logged_events import LoggedEvents, batches
 from clickprior_training.logs.reader import LogReader
-from clickprior_training.logs.sorted_log import SortedLog, without
+from clickprior_training.logs.repeats import without
+from clickprior_training.logs.rows import Rows
+from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.progress import Progress, quiet
 from clickprior_training.replay import CHUNK_ROWS, Post
 
@@ -84,7 +86,7 @@ class _Backfill:
         self.ledger, self.job = ledger, job
 
         logged = SortedLog(self.events.rows(self.config.fields, lambda event: True, owed=self._owed))
-        records, events = self._count(log, coverage, logged)
+        records, rows, events = self._count(log, coverage, logged)
         if len(records):
             await self._write(records)
         events += await self._count_recent(repair)
@@ -98,7 +100,7 @@ class _Backfill:
 
         await amend(self.store, self.keys, finish)
         new_keys = [key for key in self.keys if key not in ledger.ready]
-        return Backfilled(coverage.new_rows, log.size - coverage.new_rows, events, ads, new_keys)
+        return Backfilled(rows, log.size - rows, events, ads, new_keys)
 
     async def _announce(self) -> Ledger:
         """From now on the service counts our keys too, and the log says for each event whether it did."""
@@ -120,22 +122,29 @@ class _Backfill:
             return bits(self.places) & ~ready & ~((1 << event["keys"]) - 1)  # type: ignore[no-any-return]
         return bits(self.places) & ~bits(self.ledger.adopted.get(event["store"], []))
 
-    def _count(self, log: SortedLog, coverage: Coverage, logged: SortedLog) -> tuple[Records, int]:
-        """The records to append, and how many logged impressions are in them.
+    def _count(self, log: SortedLog, coverage: Coverage, logged: SortedLog) -> tuple[Records, int, int]:
+        """The records to append, and how many new rows and logged impressions are in them.
 
         Rows that are not owed are replayed all the same, because later expected clicks depend on them.
         """
         debts = (rows.owed[rows.owed != _RECOUNTED] for rows in logged.chunks(0, logged.size, CHUNK_ROWS))
         owed_events = sum(map(np.count_nonzero, debts))
         if not (coverage.owed_rows or owed_events):
-            return Records(), 0
+            return Records(), 0, 0
         fields, places = self.config.fields, np.array(self.places, np.uint64)
         counts, owed = Counts(Keys(self.keys, fields.viewer_side, fields.ad_side)), Records()
         everything = coverage.owes_everything and not logged.size
         bulk = (r._replace(weight=r.weight * (r.owed != _RECOUNTED)) for r in logged.chunks(0, logged.size, CHUNK_ROWS))
-        chunks = chain(without(coverage.chunks(), logged), bulk)
+        new_rows = 0
+
+        def own_rows() -> Iterator[Rows]:
+            nonlocal new_rows
+            for rows in without(coverage.chunks(), logged):
+                new_rows += int((rows.owed == bits(self.places)).sum())
+                yield rows
+
         with self.progress("Counting", None) as advance:
-            for due in Post(counts.keys, 0.0).drain(chunks):
+            for due in Post(counts.keys, 0.0).drain(chain(own_rows(), bulk)):
                 added = counts.count(due.events, itemise=not everything and bool(due.owed.any()))
                 if not everything and due.owed.any():
                     wanted = (due.owed[:, None] >> places & 1 > 0) & (added["name"] != 0)
@@ -146,7 +155,7 @@ class _Backfill:
         if everything:
             owed = counts.records
             owed.add(np.array([tallies.TOTAL], np.uint64), tallies.as_total(counts.total))
-        return owed, owed_events
+        return owed, new_rows, owed_events
 
     async def _write(self, records: Records) -> None:
         held = records.names()

@@ -43,6 +43,7 @@ class Party(Group):
 
     id: str | None = None
     table: str | None = None
+    table_id: str | None = None
 
     @model_validator(mode="after")
     def _table_has_an_id(self) -> Self:
@@ -110,7 +111,7 @@ class Config(Table):
 
     @property
     def fields(self) -> Fields:
-        return Fields.model_validate({s: g.model_dump(exclude={"id", "table"}) for s, g in self.groups.items()})
+        return Fields.model_validate({s: g.model_dump(include=set(Group.model_fields)) for s, g in self.groups.items()})
 
     @property
     def keys(self) -> list[Key]:

@@ -52,7 +52,6 @@ class Coverage:
                 raise InputError(_ambiguous(span))
         self._subtract(covered)
         self.owed_rows = sum(len(rows) for rows, owed in self.owed if owed)
-        self.new_rows = sum(len(rows) for rows, owed in self.owed if owed == bits(places))
         self.owes_everything = all(owed == bits(places) for _, owed in self.owed)
 
     def _subtract(self, covered: list[tuple[range, int]]) -> None:

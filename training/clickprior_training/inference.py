@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from clickprior.core.values import as_text
 from clickprior.errors import InputError
 from clickprior_training import profiling
 from clickprior_training.config import Config, load_config, parse_config
@@ -60,10 +61,10 @@ def read_config(path: Path) -> Config:
 def draft_config(log: str, folder: Path, hints: Hints) -> str:
     """The text of a config that will be saved in `folder`."""
     named = [name for name in hints[:4] if name]
-    frame, headerless = _head([log], named), None
-    if frame.file.unit == "line" and 3 * sum(map(_is_number, frame.file.names)) >= len(frame.file.names):
-        headerless = [f"column_{number + 1}" for number in range(len(frame.file.names))]
-        frame = _head([log], named, headerless)
+    file, headerless = File(find_files([log])[0], named), None
+    if file.unit == "line" and _is_data(file.names):
+        headerless = [f"column_{number + 1}" for number in range(len(file.names))]
+    frame = _head([log], named, headerless)
     label = frame.file.require(hints.label) if hints.label else _find_label(frame, bool(headerless))
     clock = Clock(hints.time_format)
     time = frame.file.require(hints.time) if hints.time else _find_time(frame, label, hints.time_format)
@@ -98,9 +99,10 @@ def draft_config(log: str, folder: Path, hints: Hints) -> str:
     return text
 
 
-def _is_number(name: str) -> bool:
-    """A header's names are words, so a first line with many numbers is data."""
-    return bool(re.fullmatch(r"[-+]?\d+(\.\d+)?", name.strip()))
+def _is_data(first_line: list[str]) -> bool:
+    """A header's names are words, so a line with many numbers, or gaps for them, is none."""
+    numbers = sum(bool(re.fullmatch(r"[-+]?\d+(\.\d+)?", cell.strip())) for cell in first_line)
+    return numbers > 0 and 3 * (numbers + first_line.count("")) >= len(first_line)
 
 
 def _head(patterns: list[str], expected: list[str], names: list[str] | None = None) -> Frame:
@@ -170,7 +172,9 @@ def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Pat
     for name in frame.names:
         if name not in {label, *taken, *ids.values()}:
             found = profiling.profile(frame, name, clicked)
-            groups["out" if found.left_out else profiling.owner(frame, name, ids)].append(found)
+            source = "out" if found.left_out else profiling.owner(frame, name, ids)
+            # A number that belongs to an ad or a user would pass for a code, as it tells them apart.
+            groups[source].append(profiling.or_codes(found, frame, clicked) if source == "context" else found)
     lines, tables = [], {"user": hints.user_table, "ad": hints.ad_table}
     for source in ("user", "ad", "context"):
         lines += ["", f"[{source}]"]
@@ -182,9 +186,11 @@ def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Pat
             if not id_name:
                 raise InputError(f"--{source}-table is joined on the {source}'s id. Name that column with --{source}.")
             table = _head([path], [id_name])
+            own_id = _table_id(table, id_name, frame[id_name])
             lines.append(f"table = {_quoted(_relative(path, folder))}")
+            lines += [] if table.file.spelling(id_name) else [f"table_id = {_quoted(own_id.strip())}"]
             for name in table.names:
-                if name != table.file.require(id_name) and not frame.file.spelling(name):
+                if name != own_id and not frame.file.spelling(name):
                     groups["out" if (found := profiling.profile(table, name)).left_out else source].append(found)
         chosen = sorted(
             groups[source], key=lambda found: not re.search("campaign|categ|topic|genre", profiling.bare(found.name))
@@ -198,6 +204,15 @@ def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Pat
     if groups["out"]:
         lines += ["", "# Left out:", *(f"#   {_quoted(found.name)}: {found.left_out}" for found in groups["out"])]
     return lines
+
+
+def _table_id(table: Frame, id_name: str, ids: pl.Series) -> str:
+    """The column with the name of the log's id, or else the one that is named like an id and has most of them."""
+    wanted = set(map(as_text, ids.unique()))
+    shared = {name: len(wanted & set(map(as_text, table[name]))) for name in _by_name(table, [*_USER, *_AD, ".*id"])}
+    if table.file.spelling(id_name) or not any(shared.values()):
+        return table.file.require(id_name)
+    return max(shared, key=shared.__getitem__)
 
 
 def _relative(path: str, folder: Path) -> str:

@@ -48,15 +48,13 @@ def looks_like_time(values: pl.Series) -> bool:
 def profile(frame: Frame, name: str, clicked: Array | None = None) -> Profile:
     """Without `clicked`, the frame is a side table."""
     values, text = frame[name], frame[name].cast(pl.String).drop_nulls()
-    distinct, named_as_id = (
-        values.n_unique(),
-        re.search(r"(^|[^a-z])(id|code|zip)$", name.strip().lower()) or name.endswith("Id"),
-    )
+    distinct = values.n_unique()
+    named_as_id = re.search(r"(^|[^a-z])(id|code|zip)$", name.strip().lower()) or name.endswith("Id")
     try:
         numbers = None if values.dtype.is_temporal() else columns.numbers(frame, name)
     except InputError:
         numbers = None
-    whole = numbers is not None and bool((np.nan_to_num(numbers, posinf=0, neginf=0) % 1 == 0).all())
+    whole = numbers is not None and _whole(numbers)
     unique = len(text) > 5 and text.n_unique() > 0.98 * len(text)
     separator = next((mark for mark in "|,;" if text.str.contains(mark, literal=True).sum() > 0.05 * len(text)), "")
     if (
@@ -101,22 +99,50 @@ def profile(frame: Frame, name: str, clicked: Array | None = None) -> Profile:
     return Profile(name, "categories")
 
 
+def or_codes(found: Profile, frame: Frame, clicked: Array) -> Profile:
+    """Whole numbers are codes if each one's own click rate says far more than its neighbourhood's."""
+    if found.kind != "numbers" or not _whole(numbers := columns.numbers(frame, found.name)):
+        return found
+
+    tested, rate = clicked[1::2], clicked.mean()
+    by_range, by_value = (
+        (_other_rows_rates(groups, clicked, 1 / max(rate, 1e-6)) - tested) ** 2
+        for groups in (_ranges(numbers), np.unique(numbers, return_inverse=True)[1])
+    )
+    more = by_range - by_value
+    if more.mean() > max(3 * more.std() / np.sqrt(len(more)), (tested.var() - by_range.mean()) / 2):
+        return Profile(found.name, "categories", doubt="is read as codes: click rates jump from each to the next")
+    return found
+
+
+def _whole(numbers: Array) -> bool:
+    return bool((np.nan_to_num(numbers, posinf=0, neginf=0) % 1 == 0).all())
+
+
+def _ranges(numbers: Array) -> Array:
+    edges = np.unique(np.nanquantile(numbers.clip(-1e300, 1e300), np.linspace(0, 1, 41)))
+    return np.where(np.isnan(numbers), len(edges) + 1, np.searchsorted(edges, numbers))
+
+
+def _other_rows_rates(groups: Array, clicked: Array, smoothing: float) -> Array:
+    """For each odd row, its group's click rate among the even rows."""
+    clicks, shown = (np.bincount(groups[::2], weights, groups.max() + 1) for weights in (clicked[::2], None))
+    rates: Array = (clicks + smoothing * clicked.mean()) / (shown + smoothing)
+    return rates[groups[1::2]]
+
+
 def _leak(values: pl.Series, numbers: Array | None, clicked: Array) -> str:
     """Honest attributes shift the odds. Only an outcome makes a click certain, or predicts it alone."""
-    groups = values.cast(pl.String).fill_null("").rank("dense").to_numpy().astype(np.int64)
     if numbers is not None and values.n_unique() > 40:
-        edges = np.unique(np.nanquantile(numbers.clip(-1e300, 1e300), np.linspace(0, 1, 41)))
-        groups = np.where(np.isnan(numbers), len(edges) + 1, np.searchsorted(edges, numbers))
+        groups = _ranges(numbers)
+    else:
+        groups = values.cast(pl.String).fill_null("").rank("dense").to_numpy().astype(np.int64)
     shown, clicks, rate = np.bincount(groups), np.bincount(groups, clicked), clicked.mean()
     certain = (shown >= 30) & (clicks >= 0.98 * shown) & (shown * np.log(max(rate, 1e-9)) < -20)
     if clicks[certain].sum() > 0.02 * clicks.sum():
         share = clicks[certain].sum() / clicks.sum()
         return f"some of its values nearly always come with a click, and hold {share:.0%} of all clicks"
-    half = np.arange(len(groups)) % 2 == 0
-    rates = (np.bincount(groups[half], clicked[half], len(shown)) + rate) / (
-        np.bincount(groups[half], None, len(shown)) + 1
-    )
-    ranks, tested = pl.Series(rates[groups[~half]]).rank().to_numpy(), clicked[~half]
+    ranks, tested = pl.Series(_other_rows_rates(groups, clicked, 1)).rank().to_numpy(), clicked[1::2]
     if min(tested.sum(), (~tested).sum()) >= 10:
         auc = (ranks[tested].mean() - (tested.sum() + 1) / 2) / (~tested).sum()
         if auc > 0.95:

@@ -20,8 +20,9 @@ from clickprior_training.dataset import Dataset
 from clickprior_training.evaluation import Outcomes, outcomes_of
 from clickprior_training.logs.logged_events import LoggedEvents
 from clickprior_training.logs.reader import LogReader
+from clickprior_training.logs.repeats import without
 from clickprior_training.logs.rows import Rows
-from clickprior_training.logs.sorted_log import SortedLog, without
+from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.progress import Progress, quiet
 from clickprior_training.replay import CHUNK_ROWS
 

@@ -167,7 +167,7 @@ def backfill(
     settings = Settings(model_store, data_dir, redis_url, event_log, dedupe_hours=dedupe_hours)
     done = backfilling.backfill(given := read_config(config), settings, console.progress, overlap, repair)
     if given.log.time:
-        print(f"Counted {done.rows:,} new rows of the log. The store had {done.known_rows:,} already.")
+        print(f"Counted {done.rows:,} new rows of the log. The store or the event log had {done.known_rows:,}.")
     else:
         print("The log has no times, so its rows are not counted.")
     if done.new_keys:

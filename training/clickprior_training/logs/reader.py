@@ -29,7 +29,8 @@ class LogReader:
         self.tables: dict[Source, SideTable] = {}
         for source in self.ids:
             if (party := getattr(config, source)).table:
-                self.tables[source] = SideTable(party.table, party.id, Column(source, "id"), sorted(party.names))
+                id_name = party.table_id or party.id
+                self.tables[source] = SideTable(party.table, id_name, Column(source, "id"), sorted(party.names))
         self._from_tables: dict[Column, tuple[Array, ...]] = {}
         self._clock = Clock(config.log.time_format)
         self._non_clicks: set[int] = set()
@@ -131,7 +132,9 @@ class LogReader:
     def _note_ads(self, frame: Frame, ids: Array, time: Array) -> None:
         names = [name for name in self.config.ad.names if name in frame.rows.columns]
         if self._newest_ads is not None and self.config.ad.id:
-            seen = _normalised(self.config, frame, names).with_columns(pl.Series(LINE, time), pl.Series("\0id", ids))
+            seen = _normalised(self.config, frame, self.config.ad.id, names).with_columns(
+                pl.Series(LINE, time), pl.Series("\0id", ids)
+            )
             self._newest_ads.append(_newest(seen))
             if len(self._newest_ads) > 32:
                 self._newest_ads = [_newest(pl.concat(self._newest_ads, how="diagonal_relaxed"))]
@@ -140,7 +143,7 @@ class LogReader:
         """After reading with `collect_ads`: every ad, with the attributes that it had last."""
         frames, table = [], self.tables.get("ad")
         if table:
-            frames.append(_normalised(self.config, table.frame, table.names))
+            frames.append(_normalised(self.config, table.frame, table.id_name, table.names))
         if self._newest_ads:
             frames.append(_newest(pl.concat(self._newest_ads, how="diagonal_relaxed")).drop(LINE, "\0id"))
         ads: dict[str, dict[str, Any]] = {}
@@ -151,9 +154,9 @@ class LogReader:
             yield ad | {n: as_weights(ad[n], separator) for n, separator in self.config.ad.lists.items() if n in ad}
 
 
-def _normalised(config: Config, frame: Frame, names: list[str]) -> pl.DataFrame:
+def _normalised(config: Config, frame: Frame, id_name: str, names: list[str]) -> pl.DataFrame:
     """The ad's id and attributes, in types that JSON carries."""
-    values = {"id": frame[config.ad.id or ""].cast(pl.String)}
+    values = {"id": frame[id_name].cast(pl.String)}
     for name in names:
         if name in config.ad.numbers:
             values[name] = pl.Series(columns.numbers(frame, name).clip(-1e308, 1e308), nan_to_null=True)

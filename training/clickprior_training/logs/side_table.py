@@ -19,7 +19,10 @@ class SideTable:
 
     def __init__(self, path: str, id_name: str, id_column: Column, wanted: Collection[str]) -> None:
         files = [File(found, [id_name, *wanted]) for found in find_files([path])]
-        self.path = path
+        if not files[0].spelling(id_name):
+            known = files[0].names[:60]
+            raise InputError(f"{path}: has no column {id_name!r} to join on. Set `table_id` to its id among {known}.")
+        self.path, self.id_name = path, id_name
         self.names = [name for name in wanted if files[0].spelling(name)]
         frames = [frame for file in files for frame in file.frames({id_name, *self.names})]
         if not frames:

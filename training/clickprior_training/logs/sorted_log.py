@@ -12,9 +12,8 @@ import numpy as np
 
 from clickprior.core.arrays import Array, join, take
 from clickprior.core.fields import Attributes
-from clickprior.core.vocabulary import Vocabulary
 from clickprior.errors import InputError
-from clickprior_training.logs.rows import Rows, identities
+from clickprior_training.logs.rows import Rows
 from clickprior_training.progress import Progress, quiet
 
 RUN_ROWS = 262_144
@@ -93,18 +92,6 @@ class SortedLog:
 
     def time_of(self, row: int) -> float:
         return float(next(self._pieces(row, row + 1)).time[0])
-
-
-def without(chunks: Iterable[Rows], others: SortedLog) -> Iterator[Rows]:
-    """Leave out the rows that `others` has too: a log exported from the ad server may repeat the event log."""
-    known = Vocabulary.empty()
-    for rows in others.chunks(0, others.size, RUN_ROWS):
-        known.add(identities(rows), np.ones(len(rows.time)))
-    for rows in chunks:
-        if others.size:
-            rows = take(rows, known.rows(identities(rows)) == 0)
-        if len(rows.time):
-            yield rows
 
 
 def regroup(source: Iterable[Rows], size: int) -> Iterator[Rows]:
