@@ -18,6 +18,7 @@ _REACTION = re.compile(
     r"|click(ed)?(at|time|ts|timestamp)"
 )
 _PREFIXES = {"user": r"user.*|age|gender", "ad": r"(ad|item)[^a-z].*|campaign.*|advertiser.*|creative.*"}
+_ID = re.compile(r"(^|[^a-z])(code|zip)$|(?<!b)(?<!pa)id$")  # but not "bid" or "paid"
 _WITH_UNIT = r"^\s*(-?\p{Sc}\s*-?[\d.,]+|-?[\d.,]+\s*[\p{Sc}%])\s*$"
 
 
@@ -49,7 +50,7 @@ def profile(frame: Frame, name: str, clicked: Array | None = None) -> Profile:
     """Without `clicked`, the frame is a side table."""
     values, text = frame[name], frame[name].cast(pl.String).drop_nulls()
     distinct = values.n_unique()
-    named_as_id = re.search(r"(^|[^a-z])(id|code|zip)$", name.strip().lower()) or name.endswith("Id")
+    named_as_id = _ID.search(name.strip().lower()) or name.endswith("Id")
     try:
         numbers = None if values.dtype.is_temporal() else columns.numbers(frame, name)
     except InputError:
