@@ -70,19 +70,9 @@ def main() -> None:
                 ("FuxiCTR", "run_fuxictr.py"),
                 ("DeepCTR-Torch, patched to sparse gradients", "run_deepctr.py", "--sparse"),
             ):
-                command = [
-                    python,
-                    PEERS / script,
-                    data,
-                    "--batch-size",
-                    str(BATCH),
-                    "--threads",
-                    str(THREADS),
-                    *options,
-                ]
-                rates[name] = json.loads(subprocess.check_output(command, cwd=folder).splitlines()[-1])[
-                    "rows_per_second"
-                ]
+                options += ["--batch-size", str(BATCH), "--threads", str(THREADS)]
+                output = subprocess.check_output([python, PEERS / script, data, *options], cwd=folder)
+                rates[name] = json.loads(output.splitlines()[-1])["rows_per_second"]
         table += [
             [f"{sum(sizes):,}", name, f"{rate:,.0f}", f"{rates['clickprior'] / rate:.1f}×"]
             for name, rate in rates.items()
