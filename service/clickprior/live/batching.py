@@ -1,4 +1,4 @@
-"""Requests that arrive together are scored together. None waits for company."""
+"""Requests that arrive while one batch is being scored make up the next. None waits for company."""
 
 import asyncio
 import time
@@ -15,6 +15,8 @@ from clickprior.models.model import Model
 
 BATCH_ADS = 1600
 """A larger batch costs less for each request, but its first request waits for its last."""
+TURN_SECONDS = 0.002
+"""Batches that overlap slow each other at every step, so each waits for the one before, unless the store holds it up."""
 SAMPLE_EVERY = 16
 """One batch in this many is looked at for unknown values and the distribution of scores."""
 
@@ -36,20 +38,24 @@ class Batcher:
         self._batches = 0
 
     def submit(self, model: Model, request: Question) -> asyncio.Future[Answer]:
-        """A batch starts on the event loop's next turn, with whatever has joined it by then."""
         loop = asyncio.get_running_loop()
         batch, ads = self._open.get(model, ([], 0))
         if not batch or ads + len(request.ads) > BATCH_ADS:
             batch, ads = [], 0
-            self._tasks.add(task := loop.create_task(self._run(model, batch)))
+            self._tasks.add(task := loop.create_task(self._in_turn(model, batch, list(self._tasks))))
             task.add_done_callback(self._tasks.discard)
         batch.append((request, answer := loop.create_future()))
         self._open[model] = batch, ads + len(request.ads)
         return answer
 
-    async def _run(self, model: Model, batch: Batch) -> None:
+    async def _in_turn(self, model: Model, batch: Batch, earlier: list[asyncio.Task[None]]) -> None:
+        if earlier:
+            await asyncio.wait(earlier, timeout=TURN_SECONDS)
         if model in self._open and self._open[model][0] is batch:
             del self._open[model]
+        await self._run(model, batch)
+
+    async def _run(self, model: Model, batch: Batch) -> None:
         try:
             await self._score(model, batch)
         except Exception as error:
