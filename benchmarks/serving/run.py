@@ -120,7 +120,7 @@ def main() -> None:
                     ["Server", "Requests a second", "clickprior beside it", "Ratio", "With inline ads", "Ratio"],
                     ([name, f"{rates[name]:,.0f}", *beside(own, 1), *beside(own, 2)] for name, own in rounds.items()),
                 )
-                paces = {f"the maximum of {name}": rates[name] for name in ("MLServer", "BentoML")}
+                paces = {f"the maximum of {name}": rates[name] for name in (max(peers.PEERS, key=rates.get), "BentoML")}
                 default_cases(work, server, events, paces, found)
             rates["clickprior"] = float(np.median([own[:, 1] for own in rounds.values()]))
             charts.bars("serving.svg", "Requests a second on one core, 100 ads each", rates)
