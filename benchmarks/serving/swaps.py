@@ -1,6 +1,7 @@
 """Two workers under load while versions are swapped, and one worker at five times its capacity."""
 
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable
@@ -46,6 +47,7 @@ def main() -> None:
         fixed = work.requests(100).read_bytes().split(b"\n")[:500]
         bodies = load.write_bodies(work.scratch / "fixed", (body[:-1] + b',"timestamp":1767225600}' for body in fixed))
         models.point(Pointer(live="a"))
+        os.sync()  # or writing these copies back would disturb the first phase
         with work.redis() as redis:
             with work.server(redis, Path(models.url), "--workers", "2", core=None) as server:
                 own: dict[str, set[float]] = {}
@@ -62,25 +64,15 @@ def main() -> None:
 
                 def phase(name: str, versions: list[str], check: Callable[[dict], bool]) -> None:
                     swapping, replies = pool.submit(swap, versions), []
-                    while not swapping.done() or len(replies) < 10 * RATE:
+                    while not swapping.done() or len(replies) < (10 if versions else 60) * RATE:
                         replies += load.paced(server.port, "/score", bodies, 2, RATE)
                     follow = f"{max(swapping.result()):.1f} s" if versions else ""
                     answers = [json.loads(reply.partition(b"\r\n\r\n")[2]) for _, reply in replies]
                     good = [answer for answer in answers if "scores" in answer]
-                    wrong, degraded = (
-                        sum(not a["degraded"] and not check(a) for a in good),
-                        sum(a["degraded"] for a in good),
-                    )
-                    counts = [len(answers), len(answers) - len(good), wrong, degraded]
-                    table.append(
-                        [
-                            name,
-                            *(f"{n:,}" for n in counts),
-                            f"{load.percentiles(replies)[1]:.1f} ms",
-                            follow,
-                            resources(server),
-                        ]
-                    )
+                    wrong = sum(not answer["degraded"] and not check(answer) for answer in good)
+                    counts = [len(answers), len(answers) - len(good), wrong, sum(a["degraded"] for a in good)]
+                    p99 = f"{load.percentiles(replies)[1]:.1f} ms"
+                    table.append([name, *(f"{n:,}" for n in counts), p99, follow, resources(server)])
 
                 for version in "ba":
                     swap([version])
@@ -108,19 +100,8 @@ def main() -> None:
                     for line in text.splitlines()
                     if "large3" in line and "viewer.ids.offsets" in line
                 }
-            console.table(
-                [
-                    "Phase",
-                    "Requests",
-                    "Failed",
-                    "Wrong version",
-                    "Degraded",
-                    "p99",
-                    "Slowest swap",
-                    "Both workers afterwards",
-                ],
-                table,
-            )
+            headers = ["Phase", "Requests", "Failed", "Wrong version", "Degraded", "p99", "Slowest swap"]
+            console.table([*headers, "Both workers afterwards"], table)
             print(f"The two workers map {len(shared)} file for the users' table.")
             with work.server(redis, work.model_store()) as server:
                 capacity = load.saturate(server.port, "/score", bodies, 3, 32).per_second
