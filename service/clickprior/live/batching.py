@@ -16,7 +16,7 @@ from clickprior.models.model import Model
 BATCH_ADS = 1600
 """A larger batch costs less for each request, but its first request waits for its last."""
 TURN_SECONDS = 0.002
-"""Batches that overlap slow each other at every step, so each waits for the one before, unless the store holds it up."""
+"""Batches that overlap slow each other at every step, so each waits up to this long for the one before."""
 SAMPLE_EVERY = 16
 """One batch in this many is looked at for unknown values and the distribution of scores."""
 
