@@ -19,6 +19,7 @@ from clickprior.schemas import (
     ModelResponse,
     ScoreResponse,
     as_json,
+    scoring_body,
 )
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -49,8 +50,7 @@ class Client:
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
     ) -> ScoreResponse:
-        body = {"user": user, "ads": ads, "context": context or {}, "timestamp": timestamp}
-        return self._call("POST", "/score", body, ScoreResponse)
+        return self._call("POST", "/score", scoring_body(user, ads, context, timestamp), ScoreResponse)
 
     def explain(
         self,
@@ -59,8 +59,7 @@ class Client:
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
     ) -> ExplainResponse:
-        body = {"user": user, "ads": ads, "context": context or {}, "timestamp": timestamp}
-        return self._call("POST", "/explain", body, ExplainResponse)
+        return self._call("POST", "/explain", scoring_body(user, ads, context, timestamp), ExplainResponse)
 
     def send(self, events: Sequence[Impression | Click]) -> EventsResponse:
         """Events without a time are given one now, so that a repeat is the same event."""

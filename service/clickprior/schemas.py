@@ -1,6 +1,6 @@
 """Requests and responses: the one set of types for the service, the client and the in-process scorer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired, Self
 
@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from clickprior.core.fields import Fields
+from clickprior.errors import FieldError
 
 MAX_ADS = MAX_EVENTS = 10_000
 MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS, MAX_LIST_ITEMS, MAX_BODY_BYTES = 256, 4096, 1000, 16 << 20
@@ -93,6 +94,18 @@ def problems(invalid: ValidationError) -> list[dict[str, Any]]:
             message = "`type` must be 'impression' or 'click'" if wrong_type else error["msg"]
             found.append({"loc": path, "msg": message, "type": error["type"]})
     return found
+
+
+def first_problem(invalid: ValidationError, *where: str | int) -> FieldError:
+    """`where` is the path of the value that was validated."""
+    problem = problems(invalid)[0]
+    return FieldError(problem["msg"], *where, *problem["loc"][1:])
+
+
+def scoring_body(
+    user: Attributes, ads: Sequence[object], context: Attributes | None, timestamp: float | datetime | None
+) -> Attributes:
+    return {"user": user, "ads": ads, "context": context or {}, "timestamp": timestamp}
 
 
 def as_json(body: Attributes) -> bytes:

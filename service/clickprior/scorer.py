@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 from anyio.from_thread import start_blocking_portal
 from pydantic import ValidationError
 
-from clickprior.errors import FieldError, ModelError
+from clickprior.errors import ModelError
 from clickprior.live.question import Question
 from clickprior.live.service import Service
 from clickprior.schemas import (
@@ -25,7 +25,8 @@ from clickprior.schemas import (
     Impression,
     ScoreResponse,
     as_json,
-    problems,
+    first_problem,
+    scoring_body,
 )
 from clickprior.settings import Settings
 
@@ -64,7 +65,7 @@ class Scorer:
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
     ) -> ScoreResponse:
-        request = _parse(Question, user=user, ads=ads, context=context or {}, timestamp=timestamp)
+        request = _parse(Question, **scoring_body(user, ads, context, timestamp))
         return self._portal.call(self._service.score, request).response(secrets.token_hex(8))
 
     def explain(
@@ -74,7 +75,7 @@ class Scorer:
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
     ) -> ExplainResponse:
-        request = _parse(Question, user=user, ads=ads, context=context or {}, timestamp=timestamp)
+        request = _parse(Question, **scoring_body(user, ads, context, timestamp))
         return self._portal.call(self._service.explain, request, secrets.token_hex(8))
 
     def send(self, events: Sequence[Impression | Click]) -> EventsResponse:
@@ -95,5 +96,4 @@ def _parse(kind: type[Parsed], **fields: Any) -> Parsed:
     try:
         return kind.parse(as_json(fields))
     except ValidationError as error:
-        problem = problems(error)[0]
-        raise FieldError(problem["msg"], *problem["loc"][1:]) from None
+        raise first_problem(error) from None

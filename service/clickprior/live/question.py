@@ -17,7 +17,7 @@ from xxhash import xxh3_64_intdigest
 from clickprior.core.arrays import Tokens
 from clickprior.core.fields import Record
 from clickprior.errors import FieldError
-from clickprior.schemas import MAX_ADS, AdOrId, ScoreRequest, problems, seconds
+from clickprior.schemas import MAX_ADS, AdOrId, ScoreRequest, first_problem, seconds
 
 
 class _Parts(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -60,5 +60,4 @@ class Question(msgspec.Struct, gc=False):
             try:
                 yield _AD.validate_json(bytes(ads[place])), len(ads[place])
             except ValidationError as error:
-                problem = problems(error)[0]
-                raise FieldError(problem["msg"], "ads", place, *problem["loc"][1:]) from None
+                raise first_problem(error, "ads", place) from None
