@@ -186,9 +186,10 @@ def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Pat
             if not id_name:
                 raise InputError(f"--{source}-table is joined on the {source}'s id. Name that column with --{source}.")
             table = _head([path], [id_name])
-            own_id = _table_id(table, id_name, frame[id_name])
             lines.append(f"table = {_quoted(_relative(path, folder))}")
-            lines += [] if table.file.spelling(id_name) else [f"table_id = {_quoted(own_id.strip())}"]
+            if (own_id := table.file.spelling(id_name)) is None:
+                own_id = _likeliest_id(table, frame[id_name]) or table.file.require(id_name)
+                lines.append(f"table_id = {_quoted(own_id.strip())}")
             for name in table.names:
                 if name != own_id and not frame.file.spelling(name):
                     groups["out" if (found := profiling.profile(table, name)).left_out else source].append(found)
@@ -206,13 +207,11 @@ def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Pat
     return lines
 
 
-def _table_id(table: Frame, id_name: str, ids: pl.Series) -> str:
-    """The column with the name of the log's id, or else the one that is named like an id and has most of them."""
+def _likeliest_id(table: Frame, ids: pl.Series) -> str | None:
+    """The column that is named like an id and has most of these, if one has any."""
     wanted = set(map(as_text, ids.unique()))
     shared = {name: len(wanted & set(map(as_text, table[name]))) for name in _by_name(table, [*_USER, *_AD, ".*id"])}
-    if table.file.spelling(id_name) or not any(shared.values()):
-        return table.file.require(id_name)
-    return max(shared, key=shared.__getitem__)
+    return max(shared, key=shared.__getitem__) if any(shared.values()) else None
 
 
 def _relative(path: str, folder: Path) -> str:
