@@ -19,7 +19,7 @@ from tests.support.processes import CLICKPRIOR, Redis, Server, free_port
 
 from clickprior.models.model_store import ModelStore
 from clickprior.scorer import Scorer
-from clickprior_training.simulator import Simulator, World
+from clickprior_training.demo.simulator import Simulator, World
 
 WORLD = World(rows=1_000_000, users=100_000, ads=10_000, seed=4)
 

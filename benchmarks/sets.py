@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from clickprior_training.simulator import Simulator, World
+from clickprior_training.demo.simulator import Simulator, World
 
 WORK = Path(".benchmarks")
 # Defaults were chosen on worlds with seed 0. These have another.

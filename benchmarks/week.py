@@ -15,11 +15,11 @@ from tests.support.processes import Server, wait_until
 from clickprior.cli import console
 from clickprior.models.model_store import ModelStore
 from clickprior.settings import Settings
-from clickprior_training.backfilling import backfill
+from clickprior_training.backfill import backfill
 from clickprior_training.config import load_config
-from clickprior_training.retraining import retrain
-from clickprior_training.simulator import DAY, World
-from clickprior_training.training import train
+from clickprior_training.demo.simulator import DAY, World
+from clickprior_training.retrain import retrain
+from clickprior_training.train import train
 
 WORLD = World(rows=450_000, users=15_000, ads=1_500, days=15, drift=0.2, click_delay_seconds=300, seed=3)
 SCORE_EVERY = 50

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from clickprior.models.model_store import ModelStore
 from clickprior.settings import Settings
-from clickprior_training.backfilling import backfill
+from clickprior_training.backfill import backfill
 from tests.support.logs import Log, small_world
 from tests.support.processes import Redis, Server, cluster, program
 
@@ -29,7 +29,7 @@ def log(tmp_path_factory):
 def trained(log, tmp_path_factory):
     """A model store whose live version has learnt the first 80% of the log, and that part's config."""
     from clickprior_training.config import load_config
-    from clickprior_training.training import train
+    from clickprior_training.train import train
 
     folder = tmp_path_factory.mktemp("trained")
     config = load_config(log.part(folder, log.rows.head(19_200), "[training]\nmax_epochs = 2\n"))
@@ -40,7 +40,7 @@ def trained(log, tmp_path_factory):
 @pytest.fixture(scope="session")
 def rival(trained, tmp_path_factory):
     """The folder of a second version, with other scores."""
-    from clickprior_training.training import train
+    from clickprior_training.train import train
 
     store = tmp_path_factory.mktemp("rival")
     config = trained[1].changed({"model": {"name": "fm"}, "training": {"max_epochs": 1}})

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from clickprior.core.count_features import CountEncoder
-from clickprior.core.fields import Attributes, Side
-from clickprior_training.dataset import Dataset
+from clickprior.attributes.fields import Side, SideValues
+from clickprior.features.counts import CountEncoder
+from clickprior_training.replay.dataset import Dataset
 
 
-def _columns(side: Side, attributes: Attributes, id_name: str | None) -> dict[str, pl.Series]:
+def _columns(side: Side, attributes: SideValues, id_name: str | None) -> dict[str, pl.Series]:
     """Values are given by their tokens, which tell them apart exactly as their text does."""
     found = {}
     for index, column in enumerate(side.tokens):

@@ -5,8 +5,8 @@ from typing import get_args
 from benchmarks import sets
 
 from clickprior.cli import console
-from clickprior.core.number_features import NumberEncoding
-from clickprior_training import comparison
+from clickprior.features.numbers import NumberEncoding
+from clickprior_training import compare as comparison
 from clickprior_training.config import BackboneName, load_config
 from clickprior_training.logs.reader import LogReader
 

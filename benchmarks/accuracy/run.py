@@ -10,12 +10,13 @@ from benchmarks.accuracy.layout import lay_out
 from benchmarks.environments import python_for
 
 from clickprior.cli import console
-from clickprior_training import evaluation, training
-from clickprior_training.calibration import log_losses
+from clickprior_training import train as training
 from clickprior_training.config import load_config
-from clickprior_training.dataset import Dataset
+from clickprior_training.evaluate import evaluation
+from clickprior_training.fit.calibration import log_losses
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
+from clickprior_training.replay.dataset import Dataset
 
 PEERS = Path(__file__).parent / "peers"
 SEEDS = 3

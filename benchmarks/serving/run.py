@@ -14,7 +14,7 @@ from tests.support.processes import Redis, Server, free_port
 
 from clickprior.cli import console
 from clickprior.settings import Settings
-from clickprior_training.backfilling import backfill
+from clickprior_training.backfill import backfill
 from clickprior_training.config import BackboneName
 
 CONNECTIONS, ROUNDS = 32, 3

@@ -16,9 +16,9 @@ from tests.support.processes import ROOT, Redis, Server
 
 from clickprior.models.model_store import ModelStore
 from clickprior.settings import Settings
-from clickprior_training.backfilling import backfill
+from clickprior_training.backfill import backfill
 from clickprior_training.config import load_config
-from clickprior_training.simulator import Simulator, World
+from clickprior_training.demo.simulator import Simulator, World
 
 WORLD = World(rows=1_500_000, users=100_000, ads=10_000, ad_life_days=10, seed=2)
 SIZE = {"embedding_size": 16, "hidden": [200, 200, 200]}
@@ -39,7 +39,7 @@ class Workload:
 
     def model_store(self, name: str = "deepfm", int8: bool | None = None) -> Path:
         """Trained once, and kept. Models other than the default learn from few rows, since only speed is wanted."""
-        from clickprior_training.training import train
+        from clickprior_training.train import train
 
         path = self.folder / (name + "-exact" * (int8 is False))
         if not ModelStore(str(path)).pointer().live:

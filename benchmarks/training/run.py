@@ -12,14 +12,14 @@ import torch
 from benchmarks.environments import python_for
 
 from clickprior.cli import console
-from clickprior.core.vocabulary import Vocabulary
-from clickprior_training.checkpoints import Position
+from clickprior.features.vocabulary import Vocabulary
 from clickprior_training.config import parse_config
-from clickprior_training.dataset import Dataset
-from clickprior_training.fitting import Fitting
-from clickprior_training.learner import Learner
+from clickprior_training.fit.checkpoints import Position
+from clickprior_training.fit.fitting import Fitting
+from clickprior_training.fit.learner import Learner
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
+from clickprior_training.replay.dataset import Dataset
 
 PEERS = Path(__file__).parent / "peers"
 BATCH, THREADS = 2048, 1

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, GetPydanticSch
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
-from clickprior.core.fields import Fields
+from clickprior.attributes.fields import Fields
 from clickprior.errors import FieldError
 
 MAX_ADS = MAX_EVENTS = 10_000

@@ -12,8 +12,6 @@ from anyio.from_thread import start_blocking_portal
 from pydantic import ValidationError
 
 from clickprior.errors import ModelError
-from clickprior.live.question import Question
-from clickprior.live.service import Service
 from clickprior.schemas import (
     AdsRequest,
     AdsResponse,
@@ -28,9 +26,11 @@ from clickprior.schemas import (
     first_problem,
     scoring_body,
 )
+from clickprior.scoring.request import ScoringRequest
+from clickprior.service import Service
 from clickprior.settings import Settings
 
-Parsed = TypeVar("Parsed", Question, EventsRequest, AdsRequest)
+Parsed = TypeVar("Parsed", ScoringRequest, EventsRequest, AdsRequest)
 
 
 class Scorer:
@@ -51,7 +51,7 @@ class Scorer:
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
             stack.enter_context(self._portal.wrap_async_context_manager(self._service.running()))
-            if self._service.rollout.lineup.live is None:
+            if self._service.rollout.active.live is None:
                 reasons = " ".join(self._service.rollout.refused.values())
                 raise ModelError(
                     reasons or f"{settings.model_store} has no live version. Run `clickprior train CONFIG`."
@@ -65,7 +65,7 @@ class Scorer:
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
     ) -> ScoreResponse:
-        request = _parse(Question, **scoring_body(user, ads, context, timestamp))
+        request = _parse(ScoringRequest, **scoring_body(user, ads, context, timestamp))
         return self._portal.call(self._service.score, request).response(secrets.token_hex(8))
 
     def explain(
@@ -75,7 +75,7 @@ class Scorer:
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
     ) -> ExplainResponse:
-        request = _parse(Question, **scoring_body(user, ads, context, timestamp))
+        request = _parse(ScoringRequest, **scoring_body(user, ads, context, timestamp))
         return self._portal.call(self._service.explain, request, secrets.token_hex(8))
 
     def send(self, events: Sequence[Impression | Click]) -> EventsResponse:

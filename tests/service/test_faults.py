@@ -9,9 +9,9 @@ import httpx
 import pytest
 
 from clickprior.client import Client
+from clickprior.events.event_log import EventLog
 from clickprior.http.admission import Admission
-from clickprior.live.event_log import EventLog
-from clickprior_training.backfilling import backfill
+from clickprior_training.backfill import backfill
 from tests.conftest import serving, settings_in
 from tests.support.logs import click, impression, totals
 from tests.support.processes import Redis, Server, wait_until

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from clickprior.live import tallies
-from clickprior.stores import with_store
+from clickprior.store import totals as tallies
+from clickprior.store import with_store
 from clickprior_training.config import load_config
-from clickprior_training.simulator import Simulator, World
+from clickprior_training.demo.simulator import Simulator, World
 
 CONTEXT = ("site", "slot", "hour", "connection")
 

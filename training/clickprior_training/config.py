@@ -9,11 +9,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
-from clickprior.core.count_features import CountEncoding
-from clickprior.core.fields import Fields, Group, Source
-from clickprior.core.keys import ALWAYS, Key, with_builtins
-from clickprior.core.number_features import NumberEncoding
+from clickprior.attributes.fields import Fields, Group, Source
+from clickprior.counts.keys import ALWAYS, Key, with_builtins
 from clickprior.errors import InputError
+from clickprior.features.counts import CountEncoding
+from clickprior.features.numbers import NumberEncoding
 
 BackboneName = Literal["deepfm", "wide_deep", "nfm", "afm", "deep_crossing", "ffm", "fm", "lr", "dcn_v2"]
 

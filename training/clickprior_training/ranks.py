@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from clickprior.core.arrays import Array
+from clickprior.arrays import Array
 from clickprior_training.network.table import Table
 
 Value = TypeVar("Value")

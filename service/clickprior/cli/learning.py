@@ -31,7 +31,7 @@ def init(
 ) -> None:
     """Write a commented config from a log."""
     from clickprior.cli import console
-    from clickprior_training.inference import Hints, draft_config
+    from clickprior_training.init.drafting import Hints, draft_config
 
     if out.exists() and out.stat().st_size and not force:
         raise InputError(f"{out} exists. Choose another --out, or pass --force to replace it.")
@@ -51,8 +51,8 @@ def train(
     """Train a new version, and print its name. The first version goes live."""
     from clickprior.cli import console
     from clickprior.models.model_store import ModelStore
-    from clickprior_training import training
-    from clickprior_training.inference import read_config
+    from clickprior_training import train as training
+    from clickprior_training.init.drafting import read_config
 
     models = ModelStore(model_store)
     trained = training.train(read_config(config), models, console.progress, device, data_dir / "checkpoints")
@@ -77,8 +77,8 @@ def predict(
     from clickprior.cli import console
     from clickprior.models.loader import borrowed
     from clickprior.models.model_store import ModelStore
-    from clickprior_training import prediction
-    from clickprior_training.inference import read_config
+    from clickprior_training import predict as prediction
+    from clickprior_training.init.drafting import read_config
 
     with borrowed(ModelStore(model_store), version) as model:
         rows = prediction.predict(read_config(config), model, out, console.progress)
@@ -106,8 +106,8 @@ def compare(
     from pydantic_core import to_json
 
     from clickprior.cli import console
-    from clickprior_training import comparison
-    from clickprior_training.inference import read_config
+    from clickprior_training import compare as comparison
+    from clickprior_training.init.drafting import read_config
 
     given = read_config(config)
     results = comparison.compare(given, comparison.variants(given, vary or [], cross), seeds, console.progress, device)
@@ -158,9 +158,9 @@ def backfill(
 ) -> None:
     """Load a log's counts and ads into the store, and what it lacks of the event log. Safe to run again."""
     from clickprior.cli import console
-    from clickprior.core.keys import describe
-    from clickprior_training import backfilling
-    from clickprior_training.inference import read_config
+    from clickprior.counts.keys import describe
+    from clickprior_training import backfill as backfilling
+    from clickprior_training.init.drafting import read_config
 
     if overlap not in (None, "skip", "add"):
         raise InputError(f"--overlap must be skip or add, not {overlap!r}.")
@@ -188,8 +188,8 @@ def retrain(
 ) -> None:
     """Train on what the service has logged, and promote if the gate passes. Exits with 3 if it does not."""
     from clickprior.cli import console
-    from clickprior_training import retraining
-    from clickprior_training.inference import read_config
+    from clickprior_training import retrain as retraining
+    from clickprior_training.init.drafting import read_config
 
     settings, window_seconds = Settings(model_store, data_dir, redis_url, event_log), _seconds(window)
 
@@ -230,7 +230,7 @@ def simulate(
     seed: Annotated[int, typer.Option(help="The same seed gives the same log.", min=0)] = 0,
 ) -> None:
     """Write a simulated ad log whose true click probabilities are known."""
-    from clickprior_training.simulator import Simulator, World
+    from clickprior_training.demo.simulator import Simulator, World
 
     if (folder / "clickprior.toml").exists():
         raise InputError(f"{folder} holds a log already. Choose another folder.")

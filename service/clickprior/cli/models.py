@@ -20,9 +20,9 @@ def list_versions(
 ) -> None:
     """Show each version's state, its held-out metrics, and how its scores have turned out live."""
     from clickprior.cli import console
-    from clickprior.live import tallies
     from clickprior.models.model_store import ModelStore
-    from clickprior.stores import with_store
+    from clickprior.store import totals as tallies
+    from clickprior.store import with_store
 
     models = ModelStore(model_store)
     versions, pointer = models.versions(), models.pointer()
@@ -68,7 +68,7 @@ def promote(
     redis_url: RedisUrl = None,
 ) -> None:
     """Check a version and make it live. Workers follow within two seconds."""
-    from clickprior.live import promotion
+    from clickprior.models import promotion
 
     promotion.promote(Settings(model_store, data_dir, redis_url), version)
     print(f"{version} is live.")
@@ -79,7 +79,7 @@ def rollback(
     model_store: Models = Settings.model_store, data_dir: DataDir = Settings.data_dir, redis_url: RedisUrl = None
 ) -> None:
     """Go back to the version that was live before this one."""
-    from clickprior.live import promotion
+    from clickprior.models import promotion
 
     print(f"{promotion.rollback(Settings(model_store, data_dir, redis_url))} is live.")
 
@@ -111,7 +111,7 @@ def canary(
 
 
 def _try_out(settings: Settings, role: str, version: str | None, share: float, off: bool) -> None:
-    from clickprior.live import promotion
+    from clickprior.models import promotion
 
     if off == (version is not None):
         raise InputError(f"Name a version to start a {role}, or pass --off to end it.")
@@ -127,7 +127,7 @@ def prune(
     redis_url: RedisUrl = None,
 ) -> None:
     """Delete old versions, but never one in use or the rollback target."""
-    from clickprior.live import promotion
+    from clickprior.models import promotion
 
     removed = promotion.prune(Settings(model_store), keep)
     print("\n".join(f"Deleted {version}." for version in removed) or "There is nothing to delete.")

@@ -62,7 +62,7 @@ def prepare(
 ) -> None:
     """Train a first version and backfill the store, unless a version is live already."""
     from clickprior.cli import console
-    from clickprior_training import first_model
+    from clickprior_training import prepare as first_model
 
     console.say(first_model.prepare(config, Settings(model_store, data_dir, redis_url), console.progress))
 
@@ -80,7 +80,8 @@ def demo(
     """Simulate an ad log, train, backfill and serve. Its files go in ./demo, apart from your own."""
     from clickprior.cli import console
     from clickprior.http import server
-    from clickprior_training import demo_traffic, first_model
+    from clickprior_training import prepare as first_model
+    from clickprior_training.demo import traffic as demo_traffic
 
     settings = Settings(model_store, data_dir, redis_url, api_key=api_key)
     server.check(settings, host, port, no_api_key)

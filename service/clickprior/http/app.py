@@ -14,17 +14,17 @@ from pydantic import GetPydanticSchema
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clickprior import schemas
+from clickprior.http.logs import request_id
 from clickprior.http.metrics import Metrics
 from clickprior.http.route import Door, JsonRoute
-from clickprior.live.question import Question
-from clickprior.live.service import Service
-from clickprior.logs import request_id
+from clickprior.scoring.request import ScoringRequest
+from clickprior.service import Service
 from clickprior.settings import Settings
 
 _AD = {"id": "a2", "topic": "3", "tags": ["3", "8"]}
 _VIEWER = {"user": {"id": "u1", "age": "2"}, "context": {"site": "1"}}
 _AS_SENT = GetPydanticSchema(lambda _, schema_of: schema_of(schemas.ScoreRequest))
-Score = Annotated[Question, _AS_SENT, Body(examples=[{**_VIEWER, "ads": ["a1", _AD]}])]
+Score = Annotated[ScoringRequest, _AS_SENT, Body(examples=[{**_VIEWER, "ads": ["a1", _AD]}])]
 Ads = Annotated[schemas.AdsRequest, Body(examples=[{"ads": [_AD]}])]
 Events = Annotated[
     schemas.EventsRequest,
@@ -127,7 +127,7 @@ def create_app(settings: Settings | None = None) -> App:
     @app.get("/readyz", responses={503: _REFUSALS[503]})
     async def readyz() -> dict[str, str]:
         """A model is loaded. A store that is down does not fail this, because scoring goes on without it."""
-        if (live := service.rollout.lineup.live) is None:
+        if (live := service.rollout.active.live) is None:
             raise HTTPException(503, "No model is live yet. GET /model says why.", {"Retry-After": "1"})
         return {"status": "ready", "model_version": live.version}
 

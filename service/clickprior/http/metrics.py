@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry, Counter, Metric, generate_lates
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from clickprior.live.meter import Meter
+from clickprior.meter import Meter
 from clickprior.schemas import ModelResponse
 
 REPORT_SECONDS = 0.25

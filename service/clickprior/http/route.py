@@ -18,8 +18,8 @@ from starlette.types import Receive, Scope, Send
 from clickprior.errors import ClickpriorError, FieldError
 from clickprior.http.access import Access
 from clickprior.http.admission import Admission
-from clickprior.live.meter import Meter
-from clickprior.logs import request_id
+from clickprior.http.logs import request_id
+from clickprior.meter import Meter
 from clickprior.schemas import MAX_BODY_BYTES, problems
 from clickprior.settings import Settings
 

@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 
 import uvicorn
 
-from clickprior import logs
 from clickprior.errors import InputError
 from clickprior.files import locate
+from clickprior.http import logs
 from clickprior.settings import Settings
-from clickprior.stores import with_store
+from clickprior.store import with_store
 
 
 def check(settings: Settings, host: str, port: int, no_key: bool) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from clickprior import files
-from clickprior.core.values import token
+from clickprior.attributes.values import token
 from clickprior.errors import ModelError
 from clickprior.models.manifest import MANIFEST, Manifest
 from clickprior.models.model import Model

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, StringConstraints, ValidationError
 from xxhash import xxh3_128
 
-from clickprior.core.features import FeatureSpec
 from clickprior.errors import ModelError
+from clickprior.features.inputs import FeatureSpec
 
 FORMAT_VERSION = 1
 MANIFEST, METRICS, REPORT = "manifest.json", "metrics.json", "report.html"

@@ -7,16 +7,18 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from clickprior.core.arrays import Array, Floats
-from clickprior.core.counting import Readings
-from clickprior.core.features import Features, LiveInputs, SideInputs
-from clickprior.core.fields import Attributes
-from clickprior.core.vocabulary import Vocabulary
+from clickprior.arrays import Array, Floats
+from clickprior.attributes.fields import SideValues
+from clickprior.counts.counting import Readings
 from clickprior.errors import ModelError
+from clickprior.features.inputs import Features
+from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.manifest import AD_GRAPH, GRAPH, VIEWER_GRAPH, VOCABULARY, Manifest
 
-VIEWER_INPUTS = [f"viewer_{name}" for name in (*SideInputs._fields, *LiveInputs._fields)]
-AD_INPUTS = [f"ad_{name}" for name in SideInputs._fields]
+# Stored graphs have these names, which follow the order of `SideInputs` and `LiveInputs`.
+AD_INPUTS = ["ad_rows", "ad_items", "ad_weights", "ad_numbers"]
+VIEWER_INPUTS = ["viewer_rows", "viewer_items", "viewer_weights", "viewer_numbers"]
+VIEWER_INPUTS += ["viewer_counts", "viewer_history", "viewer_recollections"]
 PAIR_INPUTS = ["owners", "pair_counts"]
 PASS_ADS = 400
 """More than this at once, and the network's activations leave the processor's cache."""
@@ -59,7 +61,7 @@ class Model:
             self._viewer = Graph(folder / VIEWER_GRAPH, VIEWER_INPUTS, arrays, threads)
             shares = [*self._viewer.outputs[:-1], *self._ad.outputs[:-1]]  # the last of each is its id's gate
             self.graph = Graph(folder / GRAPH, [*PAIR_INPUTS, *shares], arrays, threads)
-            self.blank_summary = self.summarise(self.features.ad_side.missing)
+            self.blank_ad_outputs = self.ad_tower(self.features.ad_side.missing)
             readings = Readings.blank(1, len(manifest.features.keys), 1)
             probe = self.score(self.features.viewer_side.missing, self.features.ad_side.missing, readings)
         except Exception as error:  # onnxruntime's errors have no common base
@@ -67,11 +69,11 @@ class Model:
         if not np.isfinite(probe).all():
             raise ModelError("its scores are not finite")
 
-    def summarise(self, ads: Attributes) -> list[Array]:
+    def ad_tower(self, ads: SideValues) -> list[Array]:
         """The ads' share of the network, which no request changes."""
         return self._ad.run(self.features.ad(ads), self._ad.outputs[:-1])
 
-    def view(self, viewers: Attributes, readings: Readings) -> list[Array]:
+    def viewer_tower(self, viewers: SideValues, readings: Readings) -> list[Array]:
         """The viewers' share, which is the same however many ads each has."""
         inputs = [*self.features.viewer(viewers), *self.features.live(readings)]
         return self._viewer.run(inputs, self._viewer.outputs[:-1])
@@ -86,16 +88,16 @@ class Model:
             scores += self.graph.run([owners[start:stop], pair_counts[start:stop], *views, *ads], self.graph.outputs)
         return np.concatenate(scores) if passes > 1 else scores[0]
 
-    def inputs(self, viewers: Attributes, ads: Attributes, readings: Readings) -> list[Array]:
+    def inputs(self, viewers: SideValues, ads: SideValues, readings: Readings) -> list[Array]:
         """Of the main graph: for one viewer and many ads, or for a viewer with each ad."""
         owners = np.arange(len(ads.tokens)) % len(viewers.tokens)
         pair_counts = self.features.pair_counts.encode(readings.counts)
-        return [owners, pair_counts, *self.view(viewers, readings), *self.summarise(ads)]
+        return [owners, pair_counts, *self.viewer_tower(viewers, readings), *self.ad_tower(ads)]
 
-    def score(self, viewers: Attributes, ads: Attributes, readings: Readings) -> Floats:
+    def score(self, viewers: SideValues, ads: SideValues, readings: Readings) -> Floats:
         return self.graph.run(self.inputs(viewers, ads, readings), self.graph.outputs)[0]
 
-    def gates(self, viewer: Attributes, ads: Attributes, readings: Readings) -> tuple[Floats, Floats]:
+    def gates(self, viewer: SideValues, ads: SideValues, readings: Readings) -> tuple[Floats, Floats]:
         """How much of the user's and of each ad's embedding is its own, not its attributes' prior."""
         inputs = [*self.features.viewer(viewer), *self.features.live(readings)]
         (user_gate,) = self._viewer.run(inputs, self._viewer.outputs[-1:])

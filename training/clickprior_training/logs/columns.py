@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from clickprior.core.arrays import Array, Floats, Tokens
-from clickprior.core.fields import Column, pad
-from clickprior.core.values import as_number, as_text
+from clickprior.arrays import Array, Floats, Tokens
+from clickprior.attributes.fields import Column, pad
+from clickprior.attributes.values import as_number, as_text
 from clickprior_training.logs.files import Frame
 
 Meaning = TypeVar("Meaning")

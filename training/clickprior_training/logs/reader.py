@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from clickprior.core.arrays import Array
-from clickprior.core.fields import Attributes, Column, Side, Source
-from clickprior.core.values import as_text, as_weights
+from clickprior.arrays import Array
+from clickprior.attributes.fields import Column, Side, SideValues, Source
+from clickprior.attributes.values import as_text, as_weights
 from clickprior.errors import InputError
 from clickprior_training.config import Config
 from clickprior_training.logs import columns
@@ -97,7 +97,7 @@ class LogReader:
             ad,
         )
 
-    def _attributes(self, frame: Frame, side: Side) -> Attributes:
+    def _attributes(self, frame: Frame, side: Side) -> SideValues:
         size, source = frame.rows.height, side.tokens[0].source
         id_name = self.ids[source]
         ids = columns.tokens(frame, id_name, side.tokens[0]) if id_name else side.missing.tokens[:, 0].repeat(size)
@@ -113,7 +113,7 @@ class LogReader:
         weights = np.zeros(items.shape, np.float32)
         for index, (found, shares) in enumerate(lists):
             items[:, index, : found.shape[1]], weights[:, index, : found.shape[1]] = found, shares
-        return Attributes(np.column_stack([ids, *tokens]), np.array(numbers).reshape(-1, size).T, items, weights)
+        return SideValues(np.column_stack([ids, *tokens]), np.array(numbers).reshape(-1, size).T, items, weights)
 
     def _column(self, frame: Frame, joined: Array, column: Column, parse: Any) -> tuple[Array, ...]:
         """A value in the log wins over the table's, as one in a request wins over the catalogue's."""

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.core.arrays import Array, Floats, Tokens
-from clickprior.core.fields import Attributes
+from clickprior.arrays import Array, Floats, Tokens
+from clickprior.attributes.fields import SideValues
 
 POSITIONS = 64
 """Later positions share the last term, and so does a row with no position."""
@@ -19,8 +19,8 @@ class Rows(NamedTuple):
     position: Array
     number: Array  # its place among the rows as they were read, which sorting fills in
     owed: Tokens  # in a backfill: a bit for each of the store's keys that has yet to count it
-    viewer: Attributes
-    ad: Attributes
+    viewer: SideValues
+    ad: SideValues
 
 
 def identities(rows: Rows) -> Tokens:

@@ -5,11 +5,11 @@ from collections.abc import Collection
 import numpy as np
 import polars as pl
 
-from clickprior.core.arrays import Array, Tokens
-from clickprior.core.fields import Column
-from clickprior.core.values import as_text
-from clickprior.core.vocabulary import Vocabulary
+from clickprior.arrays import Array, Tokens
+from clickprior.attributes.fields import Column
+from clickprior.attributes.values import as_text
 from clickprior.errors import InputError
+from clickprior.features.vocabulary import Vocabulary
 from clickprior_training.logs import columns
 from clickprior_training.logs.files import LINE, File, Frame, find_files
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from clickprior.core.arrays import Array, join, take
-from clickprior.core.fields import Attributes
+from clickprior.arrays import Array, join, take
+from clickprior.attributes.fields import SideValues
 from clickprior.errors import InputError
 from clickprior_training.logs.rows import Rows
 from clickprior_training.progress import Progress, quiet
@@ -112,7 +112,7 @@ def regroup(source: Iterable[Rows], size: int) -> Iterator[Rows]:
 def _read(path: Path, rows: slice) -> Rows:
     packed: Any = np.load(path, mmap_mode="r")[rows]
     parts: list[Any] = [np.array(packed[name]) for name in packed.dtype.names]
-    parts[-8:] = Attributes(*parts[-8:-4]), Attributes(*parts[-4:])
+    parts[-8:] = SideValues(*parts[-8:-4]), SideValues(*parts[-4:])
     return Rows(*parts)
 
 

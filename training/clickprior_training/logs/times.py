@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from clickprior.core.arrays import Array
+from clickprior.arrays import Array
 from clickprior_training.logs.files import Frame
 
 _UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from clickprior.core.count_features import RECOLLECTION
-from clickprior.core.features import Features
-from clickprior.core.number_features import WIDTH
+from clickprior.features.counts import HISTORY_FEATURES
+from clickprior.features.inputs import Features
+from clickprior.features.numbers import WIDTH
 from clickprior_training.network.memory import read_lists
 from clickprior_training.network.table import Table
 
@@ -39,7 +39,7 @@ class Effects(nn.Module):
             "bases": (2, RANK),
             "viewer_numbers": (len(features.viewer_side.numbers) * WIDTH, RANK),
             "ad_numbers": (len(features.ad_side.numbers) * WIDTH, RANK),
-            "viewer_slopes": (viewer_counts + RECOLLECTION, 1),
+            "viewer_slopes": (viewer_counts + HISTORY_FEATURES, 1),
             "pair_slopes": (pair_counts, 1),
         }
         for name, shape in shapes.items():
@@ -64,7 +64,7 @@ class Effects(nn.Module):
         """The network's bias is served here, where it is added once for a request."""
         first = torch.eye(1, RANK, device=bias.device)
         vector = self._side(inputs, self.viewer_numbers, self.bases[0] + self.trust * bias * first)
-        return vector + torch.cat([live.counts, live.recollections.sum(2)], 1) @ (self.viewer_slopes * first)
+        return vector + torch.cat([live.counts, live.history_features.sum(2)], 1) @ (self.viewer_slopes * first)
 
     def ad(self, inputs: Any) -> Tensor:
         return self._side(inputs, self.ad_numbers, self.bases[1])

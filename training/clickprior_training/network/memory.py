@@ -1,9 +1,9 @@
-"""Key-value memories: a dictionary becomes `Σ weight · value[key]`, and joins the crosses like any category."""
+"""Key-value history_counts: a dictionary becomes `Σ weight · value[key]`, and joins the crosses like any category."""
 
 import torch
 from torch import Tensor, nn
 
-from clickprior.core.count_features import RECENCY, RECOLLECTION, SURPRISE
+from clickprior.features.counts import HISTORY_FEATURES, RECENCY, SURPRISE
 from clickprior_training.network.table import Table
 
 
@@ -43,10 +43,10 @@ class History(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.keys = Table(size, spread=0.02)
-        self.worth = nn.Parameter(torch.eye(RECOLLECTION)[[SURPRISE, RECENCY]])
-        self.mood = nn.Parameter(torch.randn(RECOLLECTION, size) * 0.02)
+        self.worth = nn.Parameter(torch.eye(HISTORY_FEATURES)[[SURPRISE, RECENCY]])
+        self.mood = nn.Parameter(torch.randn(HISTORY_FEATURES, size) * 0.02)
 
-    def forward(self, ads: Tensor, recollections: Tensor) -> Tensor:
-        """ads [viewers, 50] and recollections [viewers, RECOLLECTION, 50] to [viewers, 3, size]."""
-        tastes = self.worth @ recollections @ self.keys(ads)
-        return torch.cat([tastes, (recollections.sum(2) @ self.mood)[:, None]], 1)
+    def forward(self, ads: Tensor, history_features: Tensor) -> Tensor:
+        """ads [viewers, 50] and history_features [viewers, HISTORY_FEATURES, 50] to [viewers, 3, size]."""
+        tastes = self.worth @ history_features @ self.keys(ads)
+        return torch.cat([tastes, (history_features.sum(2) @ self.mood)[:, None]], 1)

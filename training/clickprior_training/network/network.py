@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from clickprior.core.features import Features
-from clickprior.core.fields import Side
-from clickprior.core.number_features import WIDTH
+from clickprior.attributes.fields import Side
+from clickprior.features.inputs import Features
+from clickprior.features.numbers import WIDTH
 from clickprior_training.config import ModelConfig
 from clickprior_training.logs.rows import POSITIONS
 from clickprior_training.network.backbones import BACKBONES
@@ -54,7 +54,7 @@ class SideEmbedding(nn.Module):
 
 
 class Network(nn.Module):
-    """A service works out the viewer's part (`view`) once for a request, and the ad's (`summarise`) once for an ad."""
+    """A service works out the viewer's part (`view`) once for a request, and the ad's (`ad_tower`) once for an ad."""
 
     calibration: Tensor
 
@@ -77,16 +77,16 @@ class Network(nn.Module):
         self.bias = nn.Parameter(torch.zeros(()))
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
 
-    def view(self, viewer: Any, live: Any) -> Share:
+    def viewer_tower(self, viewer: Any, live: Any) -> Share:
         fields = [self.viewer(viewer, self.categories)[0]]
         if self.viewer_counts.fields:
             fields.append(self.viewer_counts(live.counts))
         if self.history:
-            fields.append(self.history(live.history, live.recollections))
+            fields.append(self.history(live.history, live.history_features))
         share = self.backbone.share(VIEWER, torch.cat(fields, 1), viewer.rows)
         return share if self.training else (*share, self.effects.viewer(viewer, live, self.bias))
 
-    def summarise(self, ad: Any) -> Share:
+    def ad_tower(self, ad: Any) -> Share:
         fields, _ = self.ad(ad, self.categories, self.history and self.history.keys)
         share = self.backbone.share(AD, fields, ad.rows)
         return share if self.training else (*share, self.effects.ad(ad))
@@ -100,7 +100,7 @@ class Network(nn.Module):
         return logit + self.bias if self.training else self.effects(logit, view[-1], summary[-1], pair_counts)
 
     def forward(self, inputs: Any) -> Tensor:
-        return self.logit(self.view(inputs.viewer, inputs.live), self.summarise(inputs.ad), inputs.pair_counts)
+        return self.logit(self.viewer_tower(inputs.viewer, inputs.live), self.ad_tower(inputs.ad), inputs.pair_counts)
 
     def calibrate(self, logit: Tensor) -> Tensor:
         return torch.sigmoid(logit.mul(self.calibration[0]).add(self.calibration[1]))

@@ -1,0 +1,195 @@
+"""The fields that a model reads, and their values as arrays.
+
+There are two sides. The *viewer* is the user with the context, and is the same for a whole request. The
+*ad* changes from one candidate to the next.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from clickprior.arrays import Array, Floats, Tokens
+from clickprior.attributes.values import as_number, as_text, as_weights, token
+from clickprior.errors import FieldError
+
+Source = Literal["user", "context", "ad"]
+Record = Mapping[str, Any]
+
+
+class Group(BaseModel):
+    """The attributes of the user, the context or the ad."""
+
+    model_config = ConfigDict(extra="forbid")
+    categories: list[str] = []
+    numbers: list[str] = []
+    lists: dict[str, str] = {}
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset([*self.categories, *self.numbers, *self.lists])
+
+    @cached_property
+    def _names_and_id(self) -> frozenset[str]:
+        return self.names | {"id"}
+
+    def unread(self, record: Record, source: str) -> list[str]:
+        """The attributes in a record that are not this group's, as `source.name`."""
+        if (self.names if source == "context" else self._names_and_id).issuperset(record):
+            return []
+        return [f"{source}.{name}" for name in record.keys() - self.names if name != "id" or source == "context"]
+
+    def problems(self, record: Record) -> dict[str, str]:
+        """Why each value that this group cannot read is wrong. Most values need no look."""
+        found = {}
+        for name, value in record.items():
+            if type(value) is int:
+                continue
+            try:
+                if name in self.numbers:
+                    as_number(value)
+                elif name in self.lists:
+                    if type(value) is not str or value.lstrip()[:1] in "[{":
+                        as_weights(value, self.lists[name])
+                elif type(value) is not str and (name == "id" or name in self.categories):
+                    as_text(value)
+            except ValueError as error:
+                found[name] = str(error)
+        return found
+
+    def readable(self, record: Record) -> Record:
+        """A stored record without the values that this group cannot read: it may predate the model."""
+        problems = self.problems(record)
+        return {name: value for name, value in record.items() if name not in problems} if problems else record
+
+
+@dataclass(frozen=True)
+class Column:
+    source: Source
+    name: str
+    separator: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.source}.{self.name}"
+
+    @cached_property
+    def salt(self) -> int:
+        return token(str(self))
+
+    def token(self, value: Any) -> int:
+        """A missing user is 0, and is never counted. Anything else that is missing is a value like any other."""
+        text = str(value) if type(value) is int else as_text(value)
+        return token(text, self.salt) if text or self.name != "id" or self.source != "user" else 0
+
+    def items(self, value: Any) -> dict[int, float]:
+        return {token(item, self.salt): weight for item, weight in as_weights(value, self.separator).items()}
+
+
+Reader = tuple[Source, str, Callable[[Any], Any]]
+
+
+class SideValues(NamedTuple):
+    """One side of some rows."""
+
+    tokens: Tokens  # [rows, 1 + categories]: the id, then the categories
+    numbers: Array  # [rows, numbers]: NaN where missing
+    items: Tokens  # [rows, lists, longest list]: padded with 0
+    weights: Floats  # the same shape as items
+
+
+@dataclass(frozen=True)
+class Side:
+    """The columns of one side, in the order of its arrays."""
+
+    tokens: tuple[Column, ...]
+    numbers: tuple[Column, ...] = ()
+    lists: tuple[Column, ...] = ()
+
+    @classmethod
+    def of(cls, groups: Mapping[Source, Group]) -> "Side":
+        """The first group owns the id."""
+        categories = [Column(source, name) for source, group in groups.items() for name in group.categories]
+        return cls(
+            (Column(next(iter(groups)), "id"), *categories),
+            tuple(Column(source, name) for source, group in groups.items() for name in group.numbers),
+            tuple(Column(source, *pair) for source, group in groups.items() for pair in group.lists.items()),
+        )
+
+    @cached_property
+    def missing(self) -> SideValues:
+        """One row about which nothing is known."""
+        return self.read([{"user": {}, "context": {}, "ad": {}}])
+
+    @cached_property
+    def _readers(self) -> tuple[list[Reader], ...]:
+        return (
+            [(column.source, column.name, column.token) for column in self.tokens],
+            [(column.source, column.name, as_number) for column in self.numbers],
+            [(column.source, column.name, column.items) for column in self.lists],
+        )
+
+    @cached_property
+    def _quick_readers(self) -> tuple[list[Reader], ...]:
+        """Categories and lists have few values, so these remember them. They fail on what cannot be hashed."""
+        (own_id, *categories), numbers, lists = self._readers
+        return [own_id, *_remembering(categories)], numbers, _remembering(lists)
+
+    def read(self, rows: Sequence[Mapping[Source, Record]]) -> SideValues:
+        """Rows such as `{"user": {...}, "context": {...}}` as arrays. An error's path starts at the row."""
+        tokens, numbers, lists = (
+            _values(rows, quick, plain) for quick, plain in zip(self._quick_readers, self._readers, strict=True)
+        )
+        items, weights = pad(lists)
+        shape = len(rows), len(self.lists), items.shape[1]
+        return SideValues(
+            np.array(tokens, np.uint64).reshape(len(rows), len(self.tokens)),
+            np.array(numbers, np.float64).reshape(len(rows), len(self.numbers)),
+            items.reshape(shape),
+            weights.reshape(shape),
+        )
+
+
+def _remembering(readers: list[Reader]) -> list[Reader]:
+    return [(source, name, lru_cache(1024, typed=True)(read)) for source, name, read in readers]
+
+
+def _values(rows: Sequence[Mapping[Source, Record]], quick: list[Reader], plain: list[Reader]) -> list[Any]:
+    with suppress(TypeError, ValueError):
+        return [read(row[source].get(name)) for row in rows for source, name, read in quick]
+    values = []
+    for index, row in enumerate(rows):
+        for source, name, read in plain:
+            try:
+                values.append(read(row[source].get(name)))
+            except ValueError as error:
+                raise FieldError(str(error), index, source, name) from None
+    return values
+
+
+def pad(lists: Sequence[dict[int, float]]) -> tuple[Tokens, Floats]:
+    """Weighted lists as two arrays of [lists, longest list]."""
+    sizes = np.fromiter(map(len, lists), np.int64, len(lists))
+    filled = np.arange(sizes.max(initial=1)) < sizes[:, None]
+    items, weights = np.zeros(filled.shape, np.uint64), np.zeros(filled.shape, np.float32)
+    items[filled] = np.fromiter(chain.from_iterable(lists), np.uint64)
+    weights[filled] = np.fromiter(chain.from_iterable(map(dict.values, lists)), np.float32)
+    return items, weights
+
+
+class Fields(BaseModel):
+    user: Group = Group()
+    context: Group = Group()
+    ad: Group = Group()
+
+    @cached_property
+    def viewer_side(self) -> Side:
+        return Side.of({"user": self.user, "context": self.context})
+
+    @cached_property
+    def ad_side(self) -> Side:
+        return Side.of({"ad": self.ad})

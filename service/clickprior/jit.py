@@ -1,0 +1,33 @@
+"""Numba compilation, cached on disk."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from xxhash import xxh3_64_hexdigest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba notices a change to a kernel's own file, but not to the kernels it calls. A folder for each state
+# of the kernels' packages, and for bounds checking, means that an upgrade never runs stale machine code.
+_paths = [path for name in ("counts", "features") for path in sorted((Path(__file__).parent / name).glob("*.py"))]
+_sources = b"".join(path.read_bytes() for path in _paths) + os.environ.get("NUMBA_BOUNDSCHECK", "").encode()
+_caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+numba.config.CACHE_DIR = str(_caches / "clickprior" / xxh3_64_hexdigest(_sources))
+
+
+# Multiplications may be fused with additions, but NaN and infinity keep their meaning.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz"}, "_nrt": False}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop that Python calls."""
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+def step(function: Function) -> Function:
+    """Compile a piece that only kernels call. No kernel allocates, so none pays for reference counts."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(**_OPTIONS, **options)(function))

@@ -1,0 +1,171 @@
+"""One worker: the handlers behind every route. The in-process scorer calls the same ones."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from clickprior.arrays import Floats
+from clickprior.attributes.fields import Fields
+from clickprior.attributes.values import as_text
+from clickprior.errors import ClickpriorError, FieldError, Unavailable
+from clickprior.events.intake import Intake
+from clickprior.meter import Meter
+from clickprior.models.loader import Loader
+from clickprior.models.model import Model
+from clickprior.models.model_store import ModelStore
+from clickprior.models.rollout import Rollout
+from clickprior.schemas import (
+    AdsRequest,
+    AdsResponse,
+    EventsRequest,
+    EventsResponse,
+    ExplainResponse,
+    ModelResponse,
+    ScoreResponse,
+    VersionInfo,
+)
+from clickprior.scoring.batching import Answer, Batcher
+from clickprior.scoring.explaining import explain
+from clickprior.scoring.pipeline import Gatherer
+from clickprior.scoring.request import ScoringRequest
+from clickprior.scoring.shared_reads import SharedReads
+from clickprior.settings import Settings
+from clickprior.store import open_store, totals
+
+logger = logging.getLogger("clickprior")
+MAX_EXPLAINED_ADS = 100
+_NO_ADS = Answer(np.empty(0, np.float32), False, [])
+
+
+class Scored(NamedTuple):
+    """A `ScoreResponse` without its request id, and with its scores still an array."""
+
+    model_version: str
+    scores: Floats
+    degraded: bool
+    ignored: list[str]
+
+    def response(self, request_id: str) -> ScoreResponse:
+        return ScoreResponse(request_id=request_id, **self._asdict() | {"scores": self.scores.tolist()})
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self._store_name = "Redis" if settings.redis_url else f"The embedded store in {settings.data_dir}"
+        self.store, self.meter = open_store(settings), Meter()
+        self.gatherer = Gatherer(SharedReads(self.store, settings.deadline_ms / 1000))
+        self.intake = Intake(settings, self.store, self.gatherer.refresh)
+        loader = Loader(ModelStore(settings.model_store), settings.data_dir / "models")
+        self.rollout = Rollout(loader, self.store, self.gatherer, self.intake.counter)
+        self._shadowing: asyncio.Task[None] | None = None
+        self._batcher = Batcher(self.gatherer, self.meter)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self.rollout.update()
+        if self.rollout.active.live:
+            await self._warm_up(self.rollout.active.live)
+        else:
+            logger.warning("No model is live yet. Run `clickprior train CONFIG`; this service will pick it up.")
+        following = asyncio.create_task(self.rollout.follow())
+        try:
+            yield
+        finally:
+            following.cancel()
+            await asyncio.gather(following, *filter(None, [self._shadowing]), return_exceptions=True)
+            await self.intake.close()
+            await self.store.close()
+
+    async def _warm_up(self, model: Model) -> None:
+        """Load the compiled loops and open a connection before the first request has to."""
+        gathered = await self.gatherer.gather(model, [ScoringRequest.parse(b'{"user": {"id": "-"}, "ads": ["-"]}')])
+        gathered.scores()
+        self.intake.counter.warm_up()
+        with suppress(Unavailable):
+            shown = (await totals.read_total(self.store))["impressions"][0, 0]
+            if shown or not model.features.spec.priors:
+                logger.info("%s has counted %d impressions.", self._store_name, shown)
+            else:
+                advice = "Run `clickprior backfill CONFIG`, or check --redis-url."
+                logger.warning("%s is empty, so every user and ad scores as new. %s", self._store_name, advice)
+
+    async def score(self, request: ScoringRequest) -> Scored:
+        active = self.rollout.active
+        model = active.for_user(request.user.get("id"))
+        scores, degraded, ignored = await self._batcher.submit(model, request) if len(request.ads) else _NO_ADS
+        if active.shadow and len(scores) and random.random() < active.pointer.shadow_share:
+            self._start_shadow(active.shadow, request, scores)
+        return Scored(model.version, scores, degraded, self._ignored(model, request, ignored))
+
+    def _ignored(self, model: Model, request: ScoringRequest, of_ads: list[str]) -> list[str]:
+        fields = model.features.spec.fields
+        unread = fields.user.unread(request.user, "user") + fields.context.unread(request.context, "context")
+        return self._noted(unread + of_ads)
+
+    def _start_shadow(self, model: Model, request: ScoringRequest, served: Floats) -> None:
+        if self._shadowing is None or self._shadowing.done():
+            self._shadowing = asyncio.create_task(self._shadow(model, request, served))
+
+    def _noted(self, ignored: list[str]) -> list[str]:
+        for name in ignored:
+            self.meter.counts["ignored_attributes", name] += 1
+        return sorted(ignored)
+
+    async def _shadow(self, model: Model, request: ScoringRequest, served: Floats) -> None:
+        """After the answer has gone, and one at a time."""
+        with suppress(ClickpriorError):
+            scores = await asyncio.to_thread((await self.gatherer.gather(model, [request])).scores)
+            sums = np.array([len(scores), served.sum(), scores.sum(), np.abs(scores - served).sum()])
+            await totals.add_shadowing(self.store, model.version, sums, time.time())
+
+    async def explain(self, request: ScoringRequest, request_id: str) -> ExplainResponse:
+        if not 0 < len(request.ads) <= MAX_EXPLAINED_ADS:
+            raise FieldError(f"must have from 1 to {MAX_EXPLAINED_ADS} ads to explain", "ads")
+        model = self.rollout.active.for_user(request.user.get("id"))
+        gathered = await self.gatherer.gather(model, [request], read_ads=True)
+        ignored = self._ignored(model, request, gathered.candidates.ignored(gathered.slots))
+        scored = Scored(model.version, gathered.scores(), gathered.degraded, ignored)
+        user, ads = explain(request, gathered)
+        return ExplainResponse(user=user, ads=ads, **dict(scored.response(request_id)))
+
+    @property
+    def _fields(self) -> Fields:
+        return live.features.spec.fields if (live := self.rollout.active.live) else Fields()
+
+    async def events(self, request: EventsRequest) -> EventsResponse:
+        response = await self.intake.events(request, self._fields)
+        self.meter.counts["events", "accepted"] += response.accepted
+        self.meter.counts["events", "duplicate"] += response.duplicates
+        self._noted(response.ignored)
+        return response
+
+    async def put_ads(self, request: AdsRequest) -> AdsResponse:
+        response = await self.intake.ads(request, self._fields)
+        self.gatherer.catalogue.expire(as_text(ad["id"]) for ad in request.ads)
+        self._noted(response.ignored)
+        return response
+
+    async def describe(self) -> ModelResponse:
+        active = self.rollout.active
+        canary_share = active.pointer.canary_share if active.canary else 0
+        shares = {"live": 1 - canary_share, "canary": canary_share, "shadow": active.pointer.shadow_share}
+        versions = {}
+        for role, model in active.models.items():
+            versions[role] = info = VersionInfo(
+                version=model.version,
+                share=shares[role],
+                backbone=model.manifest.config["model"]["name"],
+                fields=model.features.spec.fields,
+                count_keys=[list(prior.key) for prior in model.features.spec.priors],
+            )
+            with suppress(Unavailable, TimeoutError):
+                info.outcomes, info.shadowing = await asyncio.wait_for(totals.report(self.store, model.version), 0.5)
+        return ModelResponse(
+            model_version=active.live and active.live.version, refused=self.rollout.refused, **versions
+        )

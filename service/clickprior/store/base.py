@@ -1,0 +1,46 @@
+"""The interface of a store."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+ANYTHING = b"*"
+
+
+class CompareAndSet(Struct, gc=False):
+    """Set a value, provided that it is still what was seen: b"" for nothing, or `ANYTHING`."""
+
+    name: bytes
+    seen: bytes
+    value: bytes
+    ttl_seconds: int = 0  # 0 is for ever
+
+
+class Append(Struct, gc=False):
+    """Add cells to the end of a record.
+
+    With `merged`, the record is kept short: if it still starts with `seen`, that start becomes `merged`,
+    which includes the new cells. Either way the record means the same, so appends never conflict.
+    """
+
+    name: bytes
+    cells: bytes
+    seen: bytes = b""
+    merged: bytes = b""
+    ttl_seconds: int = 0
+
+
+class Store(Protocol):
+    """Every method raises `Unavailable` when the store cannot answer."""
+
+    sharded: bool
+    """Whether a commit is atomic only within each shard. Known after the first call."""
+
+    async def read(self, names: Sequence[bytes]) -> list[bytes | None]:
+        """In one round trip."""
+
+    async def commit(self, claims: Sequence[CompareAndSet], appends: Sequence[Append] = ()) -> set[bytes]:
+        """Write everything, or nothing if a claim fails. Returns the names of the claims that were not written."""
+
+    async def close(self) -> None: ...

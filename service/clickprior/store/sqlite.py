@@ -1,0 +1,92 @@
+"""The embedded store: one SQLite file that any number of local processes share."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import astuple
+
+from clickprior.errors import InputError, Unavailable
+from clickprior.store.base import ANYTHING, Append, CompareAndSet
+
+_NAMES_PER_QUERY = 10_000
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS records (name BLOB PRIMARY KEY, value BLOB NOT NULL, expires REAL);
+CREATE INDEX IF NOT EXISTS expiring ON records (expires) WHERE expires IS NOT NULL;
+"""
+
+
+class SqliteStore:
+    """Reads never wait for a writer, so they run in place. Writes wait for the disk in a thread."""
+
+    sharded = False
+
+    def __init__(self, path: Path) -> None:
+        self._writing = ThreadPoolExecutor(1, "clickprior-sqlite")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._reader, self._writer = (
+                sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False) for _ in range(2)
+            )
+            self._writer.executescript(_SCHEMA + "PRAGMA synchronous = FULL; PRAGMA cache_size = -65536;")
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"{path}: cannot be opened as the embedded store ({error}). Check --data-dir.") from None
+
+    async def read(self, names: Sequence[bytes]) -> list[bytes | None]:
+        with _available():
+            found = _select(self._reader, names)
+        return [found.get(name) for name in names]
+
+    async def commit(self, claims: Sequence[CompareAndSet], appends: Sequence[Append] = ()) -> set[bytes]:
+        return await asyncio.get_running_loop().run_in_executor(self._writing, self._commit, claims, appends)
+
+    def _commit(self, claims: Sequence[CompareAndSet], appends: Sequence[Append]) -> set[bytes]:
+        with _available(), self._writer as database:
+            database.execute("BEGIN IMMEDIATE")
+            held = _select(database, [claim.name for claim in claims] + [append.name for append in appends])
+            if any(claim.seen not in (ANYTHING, held.get(claim.name, b"")) for claim in claims):
+                return {claim.name for claim in claims}
+            writes = [(claim.name, claim.value, claim.ttl_seconds) for claim in claims]
+            for name, cells, seen, merged, ttl_seconds in map(astuple, appends):
+                old = held.get(name, b"")
+                held[name] = merged + old[len(seen) :] if merged and old.startswith(seen) else old + cells
+                writes.append((name, held[name], ttl_seconds))
+            now = time.time()
+            database.executemany(
+                "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?2, expires = ?3",
+                [(name, value, now + ttl if ttl else None) for name, value, ttl in sorted(writes, key=lambda w: w[0])],
+            )
+            database.execute(
+                "DELETE FROM records WHERE rowid IN (SELECT rowid FROM records WHERE expires < ? LIMIT ?)",
+                (now, 2 * len(writes)),
+            )
+        return set()
+
+    async def close(self) -> None:
+        self._writing.shutdown()
+        self._reader.close()
+        self._writer.close()
+
+
+def _select(database: sqlite3.Connection, names: Sequence[bytes]) -> dict[bytes, bytes]:
+    found: dict[bytes, bytes] = {}
+    for start in range(0, len(names), _NAMES_PER_QUERY):
+        part = names[start : start + _NAMES_PER_QUERY]
+        query = (
+            f"SELECT name, value FROM records WHERE name IN (?{',?' * (len(part) - 1)}) AND NOT ifnull(expires < ?, 0)"
+        )
+        found.update(database.execute(query, [*part, time.time()]))
+    return found
+
+
+@contextmanager
+def _available() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise Unavailable(f"The embedded store failed: {error}.") from None

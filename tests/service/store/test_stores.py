@@ -1,0 +1,70 @@
+"""One suite for every store."""
+
+import asyncio
+
+import pytest
+
+from clickprior.errors import InputError
+from clickprior.store import names, with_store
+from clickprior.store.base import ANYTHING, Append, CompareAndSet
+from clickprior.store.metadata import amend
+
+A, B, C = names.records([64, 128, 192])  # in one shard
+
+
+def test_reads_come_back_in_order(any_store):
+    spread = names.records(range(1, 300))
+
+    async def check(store):
+        assert await store.commit([CompareAndSet(name, ANYTHING, b"\0" + name) for name in spread[::2]]) == set()
+        assert await store.read(spread + spread[:1]) == [None if n % 2 else b"\0" + v for n, v in enumerate(spread)] + [
+            b"\0" + spread[0]
+        ]
+        assert await store.read([]) == []
+
+    with_store(any_store, check)
+
+
+def test_a_failed_claim_writes_nothing(any_store):
+    async def check(store):
+        assert await store.commit([CompareAndSet(A, b"", b"1")], [Append(C, b"x")]) == set()
+        assert await store.commit([CompareAndSet(B, b"", b"1"), CompareAndSet(A, b"", b"2")], [Append(C, b"y")]) == {
+            A,
+            B,
+        }
+        assert await store.commit([CompareAndSet(A, b"1", b"3")], [Append(C, b"z")]) == set()
+        assert await store.read([A, B, C]) == [b"3", None, b"xz"]
+
+    with_store(any_store, check)
+
+
+def test_merging_keeps_what_others_appended(any_store):
+    async def check(store):
+        for append, expected in [
+            (Append(A, b"ab"), b"ab"),
+            (Append(A, b"c", b"ab", b"M"), b"M"),
+            (Append(A, b"d"), b"Md"),
+            (Append(A, b"e", b"M", b"N"), b"Nd"),
+            (Append(A, b"f", b"M", b"O"), b"Ndf"),
+        ]:
+            await store.commit([], [append])
+            assert await store.read([A]) == [expected]
+
+    with_store(any_store, check)
+
+
+def test_values_expire(any_store):
+    async def check(store):
+        await store.commit(
+            [CompareAndSet(A, b"", b"1", 1), CompareAndSet(B, b"", b"1")], [Append(C, b"x", ttl_seconds=1)]
+        )
+        await asyncio.sleep(1.2)
+        assert await store.read([A, B, C]) == [None, b"1", None]
+
+    with_store(any_store, check)
+
+
+def test_a_store_of_a_newer_format_is_refused(any_store):
+    with_store(any_store, lambda store: store.commit([CompareAndSet(names.METADATA, b"", b'{"format_version": 2}')]))
+    with pytest.raises(InputError, match="format 2"):
+        with_store(any_store, amend)

@@ -1,0 +1,124 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from clickprior.errors import InputError
+from clickprior.models.model_store import ModelStore
+from clickprior_training.init.drafting import Hints, draft_config, read_config
+from clickprior_training.logs.reader import LogReader
+from clickprior_training.train import train
+from tests.support.processes import ROOT
+
+KUAIRAND = ROOT.parent / "shared" / "data" / "kuairand"
+
+
+@pytest.fixture
+def export():
+    random, size = np.random.default_rng(0), 3000
+    user, ad, click = random.integers(200, size=size), random.integers(50, size=size), random.random(size) < 0.2
+    return pl.DataFrame(
+        {
+            "row": np.arange(size),
+            "request": [f"r{n:x}" for n in random.permutation(size)],
+            "timestamp": 1_700_000_000 + 60 * np.arange(size),
+            "User ID": user,
+            "banner_id": ad,
+            "country": np.array(["de", "fr", "NA"])[user % 3],
+            "price": ad * 0.37,
+            "keywords": [f"k{n % 5}|k{n % 7}" for n in ad],
+            "browser": random.choice(["a", "b"], size),
+            "seconds_on_page": np.where(click, random.random(size) * 60 + 1, 0),
+            "clicked": click.astype(int),
+        }
+    )
+
+
+def drafted(path, **hints):
+    text = draft_config(str(path), path.parent, Hints(**hints))
+    (path.parent / "c.toml").write_text(text)
+    return read_config(path.parent / "c.toml"), text
+
+
+def test_an_untidy_export_becomes_a_config_that_trains(export, tmp_path):
+    (tmp_path / "log.csv").write_text(
+        "\ufeffWeekly export\r\n" + export.write_csv(separator=";", line_terminator="\r\n")
+    )
+    config, text = drafted(tmp_path / "log.csv")
+    assert (config.log.label, config.log.time, config.user.id, config.ad.id) == (
+        "clicked",
+        "timestamp",
+        "User ID",
+        "banner_id",
+    )
+    assert (config.user.categories, config.context.categories) == (["country"], ["browser"])
+    assert (config.ad.numbers, config.ad.lists) == (["price"], {"keywords": "|"})
+    for comment in ('"row": it is a row id', '"request": it is a row id', '"seconds_on_page": it gives the label away'):
+        assert comment in text
+    assert train(config, ModelStore(str(tmp_path / "models"))).metrics.slices["all"].auc < 0.65
+
+
+def test_amounts_with_a_unit_are_pointed_out(export, tmp_path):
+    export.with_columns(price="$" + pl.col("price").round(2).cast(pl.String)).write_csv(tmp_path / "log.csv")
+    config, text = drafted(tmp_path / "log.csv")
+    assert "price" in config.ad.categories and text.count("looks like amounts") == 1
+
+
+def test_no_header_no_user_and_no_time(export, tmp_path):
+    export.select("clicked", "banner_id", "browser").write_csv(tmp_path / "log.csv", include_header=False)
+    config, text = drafted(tmp_path / "log.csv", ad="column_2")
+    assert (config.log.label, config.log.time, config.user.id, config.keys) == ("column_1", None, None, [])
+    assert "no counts" in text
+    assert train(config, ModelStore(str(tmp_path / "models"))).metrics.rows["training"] == 2400
+
+
+def test_a_first_line_with_gaps_and_repeats_is_data(tmp_path):
+    lines = [[n % 2, 1 + n % 3, 1 + n % 5, "", "", *(f"x{n % 7}" for _ in range(7))] for n in range(1, 400)]
+    (tmp_path / "log.txt").write_text("\n".join("\t".join(map(str, line)) for line in lines))
+    config, _ = drafted(tmp_path / "log.txt")
+    assert (config.log.label, len(config.log.columns)) == ("column_1", 12)
+    assert sum(len(rows.time) for rows in LogReader(config)) == len(lines)
+
+
+def test_a_side_table_may_have_its_own_name_for_the_id(export, tmp_path):
+    export.drop("price").write_csv(tmp_path / "log.csv")
+    export.select("price", brand_id=pl.col("banner_id") % 7, id="banner_id").unique().write_csv(tmp_path / "ads.csv")
+    config, _ = drafted(tmp_path / "log.csv", ad_table=str(tmp_path / "ads.csv"))
+    (rows,) = reader = LogReader(config, collect_ads=True)
+    assert config.ad.table_id == "id" and rows.ad.numbers[:, 0].tolist() == export["price"].to_list()
+    assert {ad["id"]: ad["price"] for ad in reader.ads()}["2"] == 0.74
+    with pytest.raises(InputError, match="table_id"):
+        LogReader(config.changed({"ad": {"table_id": None}}))
+
+
+def test_whole_numbers_are_codes_only_if_their_order_says_nothing(tmp_path):
+    random = np.random.default_rng(0)
+    code, amount = random.integers(300, size=(2, 40_000))
+    clicked = random.random(len(code)) < 0.3 * random.random(300)[code] + amount / 1000
+    pl.DataFrame({"c14": code, "c15": amount, "click": clicked}).write_csv(tmp_path / "log.csv")
+    context = drafted(tmp_path / "log.csv")[0].context
+    assert (context.categories, context.numbers) == (["c14"], ["c15"])
+
+
+def test_it_asks_for_what_it_cannot_tell(export, tmp_path):
+    export.select(a="clicked", b=pl.col("row") % 2).write_csv(tmp_path / "log.csv")
+    with pytest.raises(InputError, match="--label"):
+        drafted(tmp_path / "log.csv")
+
+
+def test_a_config_with_only_a_log_gets_inferred_fields(export, tmp_path):
+    export.write_parquet(tmp_path / "log.parquet")
+    (tmp_path / "bare.toml").write_text('[log]\npath = "log.parquet"\nlabel = "clicked"\ntime = "timestamp"\n')
+    assert read_config(tmp_path / "bare.toml").fields == drafted(tmp_path / "log.parquet")[0].fields
+
+
+@pytest.mark.skipif(not KUAIRAND.exists(), reason="KuaiRand is not in ../shared/data")
+def test_kuairands_leaks_are_left_out(tmp_path):
+    (tmp_path / "log.csv.gz").symlink_to(KUAIRAND / "impressions.csv.gz")
+    config, text = drafted(tmp_path / "log.csv.gz")
+    assert {name for group in config.groups.values() for name in group.names} <= {
+        "hourmin",
+        "hour",
+        "tab",
+        "duration_ms",
+    }
+    assert '"long_view": it gives the label away' in text and '"play_time_ms": it gives the label away' in text

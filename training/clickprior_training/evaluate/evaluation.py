@@ -1,0 +1,159 @@
+"""How good a model is, on rows that it has not learnt from."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+from scipy.special import expit, logit, xlogy
+from sklearn.metrics import roc_auc_score
+
+from clickprior.arrays import Array, Tokens, join, take
+from clickprior_training import ranks
+from clickprior_training.fit.calibration import log_losses
+from clickprior_training.fit.checkpoints import Checkpoint
+from clickprior_training.fit.learner import Learner
+from clickprior_training.logs.rows import Rows
+from clickprior_training.replay import outages
+from clickprior_training.replay.dataset import Dataset
+from clickprior_training.replay.replay import Window
+
+EVALUATED_ROWS = 1_000_000
+"""More test rows than this are thinned evenly."""
+WARM_ROWS = 10
+"""An id with this many training rows is warm, one with fewer is infrequent, and one with none is new."""
+
+
+class Outcomes(NamedTuple):
+    label: Array
+    weight: Array
+    probability: Array
+    user: Tokens
+    ad: Tokens
+
+    @property
+    def losses(self) -> Array:
+        return log_losses(logit(self.probability.astype(np.float64).clip(1e-9, 1 - 1e-9)), self.label)
+
+
+class Slice(BaseModel):
+    rows: int
+    clicks: int
+    auc: float | None = None
+    user_auc: float | None = None  # the mean of each user's own AUC, weighted by rows
+    log_loss: float | None = None
+    normalised_entropy: float | None = None  # log loss over that of the slice's own constant rate
+    calibration: float | None = None  # predicted over observed clicks
+    note: str = ""
+
+
+class Metrics(BaseModel):
+    evaluated_on: str
+    rows: dict[str, int]
+    slices: dict[str, Slice]
+    without_store: dict[str, Slice] = {}  # degraded scores, on a sample
+    reliability: list[tuple[float, float, int]] = []  # predicted, observed and rows, by score
+    importance: dict[str, float] = {}
+    curve: list[Checkpoint] = []
+    int8: str = ""  # whether it was used, and why
+    learnt_newest: str = ""  # the held-out rows that the shipped weights learnt from afterwards
+
+
+def measure(found: Outcomes) -> Slice:
+    found = take(found, found.weight > 0)
+    result = Slice(rows=len(found.label), clicks=int(found.label.sum()))
+    if not result.rows:
+        return result.model_copy(update={"note": "no rows"})
+    result.log_loss = float(np.average(found.losses, weights=found.weight))
+    if result.clicks in (0, result.rows):
+        return result.model_copy(update={"note": f"one class: {'only' if result.clicks else 'no'} clicks"})
+    rate = np.average(found.label, weights=found.weight)
+    result.auc = float(roc_auc_score(found.label, found.probability, sample_weight=found.weight))
+    result.user_auc = _user_auc(found)
+    result.normalised_entropy = float(-result.log_loss / (xlogy(rate, rate) + xlogy(1 - rate, 1 - rate)))
+    result.calibration = float(np.average(found.probability, weights=found.weight) / rate)
+    return result
+
+
+def _user_auc(found: Outcomes) -> float | None:
+    rows = pl.DataFrame({"user": found.user, "label": found.label.astype(float), "score": found.probability})
+    clicks, shown = pl.col("label").sum(), pl.len().cast(pl.Float64)
+    above = (pl.col("rank") * pl.col("label")).sum() - clicks * (clicks + 1) / 2
+    users = (
+        rows.filter(pl.col("user") != 0)
+        .with_columns(rank=pl.col("score").rank().over("user"))
+        .group_by("user", maintain_order=True)
+        .agg(auc=above / (clicks * (shown - clicks)), shown=shown)
+        .filter(pl.col("auc").is_finite())
+    )
+    return float(np.average(users["auc"], weights=users["shown"])) if users.height else None
+
+
+def outcomes_of(rows: Rows, probability: Array) -> Outcomes:
+    return Outcomes(rows.label, rows.weight, probability, rows.viewer.tokens[:, 0].copy(), rows.ad.tokens[:, 0].copy())
+
+
+def held_out(learner: Learner, dataset: Dataset) -> Outcomes:
+    """The test rows, or the validation rows if there are none."""
+    every = max(1, -(-len(dataset.test) // EVALUATED_ROWS))
+    windows = dataset.windows(dataset.test) if dataset.test else iter([dataset.validation_window])
+    thinned = (take(window, np.arange(0, len(window.rows.time), every)) if every > 1 else window for window in windows)
+    return join(ranks.gather(join([outcomes_of(window.rows, learner.probabilities(window)) for window in thinned])))
+
+
+def slices(found: Outcomes, dataset: Dataset) -> dict[str, Slice]:
+    measured = {"all": measure(found)}
+    for name, ids in (("users", found.user), ("ads", found.ad)):
+        seen = dataset.familiarity[name].of(ids)
+        groups = {"new": seen == 0, "infrequent": (seen > 0) & (seen < WARM_ROWS), "warm": seen >= WARM_ROWS}
+        measured |= {f"{group} {name}": measure(take(found, chosen)) for group, chosen in groups.items()}
+    return measured
+
+
+def evaluate(learner: Learner, dataset: Dataset) -> Metrics:
+    found = held_out(learner, dataset)
+    bins = np.array_split(np.argsort(found.probability), min(max(int(found.label.sum()) // 50, 2), 15))
+    return Metrics(
+        evaluated_on="test" if dataset.test else "validation",
+        rows={"training": len(dataset.train), "validation": len(dataset.validation), "test": len(dataset.test)},
+        slices=slices(found, dataset),
+        without_store=_without_store(learner, dataset),
+        reliability=[
+            (*np.average([found.probability[rows], found.label[rows]], 1, found.weight[rows]).tolist(), len(rows))
+            for rows in bins
+            if found.weight[rows].any()
+        ],
+        importance=_importance(learner, dataset.validation_window),
+    )
+
+
+def _without_store(learner: Learner, dataset: Dataset) -> dict[str, Slice]:
+    window = dataset.window(dataset.spans(dataset.test)[0]) if dataset.test else dataset.validation_window
+    stages = outages.worsening(window, learner.features, 30_000)
+    return {name: measure(outcomes_of(sample.rows, learner.probabilities(sample))) for name, sample in stages}
+
+
+def _importance(learner: Learner, validation: Window) -> dict[str, float]:
+    """How far shuffling one field moves the scores: the log loss that it would add if they were the truth."""
+    features = learner.features
+    window = take(validation, np.random.default_rng(0).permutation(len(validation.rows.time))[:2048])
+    slope, shift = learner.network.calibration.tolist()
+    before = slope * learner.logits(window).astype(np.float64) + shift
+    fields: dict[str, list[Array]] = {}
+    for side, held in ((features.viewer_side, window.rows.viewer), (features.ad_side, window.rows.ad)):
+        fields |= {str(column): [held.tokens[:, index]] for index, column in enumerate(side.tokens)}
+        fields |= {str(column): [held.numbers[:, index]] for index, column in enumerate(side.numbers)}
+        fields |= {str(column): [held.items[:, i], held.weights[:, i]] for i, column in enumerate(side.lists)}
+    for prior in features.spec.priors:
+        fields[f"counts of {' × '.join(prior.key)}"] = [window.readings.counts[:, features.spec.keys.index(prior.key)]]
+    if features.spec.history:
+        fields["history"] = [window.readings.history, window.readings.history_counts]
+    importance = {}
+    for name, arrays in fields.items():
+        for array in arrays:
+            array[:] = np.roll(array, 1, axis=0)
+        added = log_losses(slope * learner.logits(window) + shift, expit(before)) - log_losses(before, expit(before))
+        importance[name] = max(float(added.mean()), 0.0)
+        for array in arrays:
+            array[:] = np.roll(array, -1, axis=0)
+    return dict(sorted(importance.items(), key=lambda pair: -pair[1]))

@@ -1,0 +1,80 @@
+"""A network with its features: what turns rows into logits, and grows with new ids."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from clickprior.arrays import Array, take
+from clickprior.features.inputs import Features, FeatureSpec
+from clickprior.features.vocabulary import Vocabulary
+from clickprior_training.config import Config
+from clickprior_training.logs.rows import Rows
+from clickprior_training.network.network import Network
+from clickprior_training.replay import outages, survey
+from clickprior_training.replay.replay import Window
+
+PREDICT_ROWS = 2048
+POSITION_SCALE = 10
+"""The position terms have far to go, and steps are sized for the many small weights."""
+
+
+class Learner:
+    def __init__(self, spec: FeatureSpec, config: Config, device: str = "cpu") -> None:
+        torch.manual_seed(config.training.seed)
+        self.config = config
+        self.features = Features(spec, Vocabulary.empty())
+        self.network = Network(self.features, config.model).to(device).eval()
+
+    def admit(self, tallies: dict[str, survey.Tally]) -> None:
+        """Give rows to the new ids and categories of rows that are about to be learnt, and count the ids."""
+        model, network = self.config.model, self.network
+        vocabulary, sizes = survey.extend(
+            self.features.vocabulary, network.sizes, tallies, model.min_count, model.max_rows
+        )
+        self.features.vocabulary = vocabulary
+        network.grow(sizes)
+        for name, ids in (("users", network.viewer.ids), ("ads", network.ad.ids)):
+            tokens, counts = tallies[name].totals()
+            ids.frequency[vocabulary.rows(tokens)] += torch.from_numpy(counts).to(ids.frequency)
+            ids.frequency[0] = 0
+
+    def loss(self, batch: Window, unit_weight: float, random: np.random.Generator) -> Tensor:
+        """Summed over a shuffled batch, which this changes."""
+        network, rows = self.network, batch.rows
+        outages.stage(batch, self.features, random)
+        label, weight, position = (
+            torch.from_numpy(column).to(network.bias.device)
+            for column in (rows.label, (rows.weight / unit_weight).astype(np.float32), rows.position.astype(np.int64))
+        )
+        logit = self._logit(batch)
+        if self.config.log.position:
+            logit = logit + network.positions.index_select(0, position) * POSITION_SCALE
+        return torch.nn.functional.binary_cross_entropy_with_logits(logit, label, weight, reduction="sum")
+
+    def _logit(self, window: Window) -> Tensor:
+        inputs = self.features.inputs(window.rows.viewer, window.rows.ad, window.readings)
+        logit: Tensor = self.network(self.network.tensors(inputs))
+        return logit
+
+    def logits(self, window: Window) -> Array:
+        """Before calibration, and without the position term. Unlike learning, this can use every core."""
+
+        @torch.no_grad()
+        def batch(start: int) -> Array:
+            return self._logit(take(window, slice(start, start + PREDICT_ROWS))).cpu().numpy()
+
+        self.network.eval()
+        with ThreadPoolExecutor(pl.thread_pool_size() // torch.get_num_threads() or 1) as pool:
+            found = pool.map(batch, range(0, len(window.rows.time), PREDICT_ROWS))
+            return np.concatenate([np.empty(0, np.float32), *found])
+
+    def position_terms(self, rows: Rows) -> Array:
+        terms: Array = self.network.positions.detach().cpu().numpy()[rows.position]
+        return terms * POSITION_SCALE
+
+    def probabilities(self, window: Window) -> Array:
+        logits = torch.from_numpy(self.logits(window)).to(self.network.bias.device)
+        return self.network.calibrate(logits).cpu().numpy()

@@ -1,0 +1,185 @@
+"""A log, split and ready to be replayed: what training and comparing start from."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from clickprior.arrays import join, take
+from clickprior.counts.keys import Keys, with_builtins
+from clickprior.errors import InputError
+from clickprior.features.counts import Prior
+from clickprior.features.inputs import FeatureSpec
+from clickprior_training import ranks
+from clickprior_training.config import Config
+from clickprior_training.logs.rows import Rows
+from clickprior_training.logs.sorted_log import SortedLog
+from clickprior_training.replay import survey
+from clickprior_training.replay.replay import CHUNK_ROWS, Replay, Window
+
+WINDOW_ROWS = 262_144
+"""Rows are shuffled within windows of at most this many, and the windows are taken in time order."""
+VALIDATION_ROWS = 200_000
+"""More validation rows than this are thinned evenly."""
+RECENT_ROWS, OTHERS_PER_CLICK = 120_000, 4
+"""The effects are fitted on this many rows. To reach further back, non-clicks are thinned, down to this share."""
+CALIBRATION_CLICKS = 2000
+"""This many clicks fix a mean to within about 2%."""
+SAMPLED_SMOOTHING = 5
+"""A log that keeps one non-click in ten counts in tens, and live traffic in ones. So that the two look alike,
+its counts are smoothed over this many tens, and it gets no features that tell single impressions apart."""
+
+
+class Dataset:
+    """Rows `train`, `validation` and `test` are ranges of the sorted log. Any before them only feed counts."""
+
+    def __init__(
+        self,
+        config: Config,
+        log: SortedLog,
+        first: int = 0,
+        *,
+        from_start: bool = False,
+        kept_rows: int = 400_000,
+        unlearnt: Sequence[tuple[float, float]] = (),
+    ) -> None:
+        """The split is of the rows from `first` on. With `from_start`, the earlier rows are training rows too."""
+        self.config, self.log = config, log
+        size, split = log.size - first, config.split
+        test = log.size - (size - round(size * (1 - split.test)))
+        validation = min(first + round(size * (1 - split.test - split.validation)), test - 1)
+        self.train = range(0 if from_start else first, validation)
+        self.validation, self.test = range(validation, test), range(test, log.size)
+        if len(self.train) < 2:
+            raise InputError(f"The log has {size} rows, too few to split. A useful model needs thousands.")
+        if log.clicks in (0, log.size):
+            kind = "no clicks" if log.clicks == 0 else "nothing but clicks"
+            raise InputError(f"The log has {kind} in column {config.log.label!r}. Training needs both outcomes.")
+        fields = config.fields
+        self.keys = Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side)
+        self._replay = Replay(log, self.keys, config.counts.delay_seconds, ranks.place(), config.keys)
+        self._replay.unlearnt = unlearnt
+        self._newest_rows = max(len(self.validation), CALIBRATION_CLICKS * log.size // log.clicks)
+        self._recent: Window | None = None
+        self._kept: dict[range, Window] | None = {} if log.size - self.train.start <= kept_rows else None
+
+    def spans(self, rows: range) -> list[range]:
+        """The rows of each window."""
+        count = -(-len(rows) // WINDOW_ROWS)
+        return [rows[len(rows) * index // count : len(rows) * (index + 1) // count] for index in range(count)]
+
+    def window(self, span: range) -> Window:
+        """A small log is replayed once and kept. A large one is replayed each time, in constant memory."""
+        if self._kept is not None and span in self._kept:
+            return self._kept[span]
+        (window,) = self._replay.windows(span.start, span.stop, len(span))
+        if self._kept is not None:
+            self._kept[span] = window
+        return window
+
+    def windows(self, rows: range) -> Iterator[Window]:
+        return map(self.window, self.spans(rows))
+
+    def prepare(self) -> None:
+        """Do now what would be done on first use, so that no variant's time includes it."""
+        _ = self.priors, self.tallies, self.sample, self.validation_window
+        for rows in (self.train, self.test) if self._kept is not None else ():
+            list(self.windows(rows))
+
+    def chunks(self, rows: range) -> Iterator[Rows]:
+        return self.log.chunks(rows.start, rows.stop, CHUNK_ROWS)
+
+    @cached_property
+    def validation_window(self) -> Window:
+        return self._thinned(self.validation)
+
+    def newest(self, stop: int) -> Window:
+        """The rows before `stop`: as many as there are validation rows, or more if those have few clicks."""
+        rows = range(max(0, stop - self._newest_rows), stop)
+        return self.validation_window if rows == self.validation else self._thinned(rows)
+
+    def _thinned(self, rows: range) -> Window:
+        return self._replay.pick(np.arange(rows.start, rows.stop, -(-len(rows) // VALIDATION_ROWS)))
+
+    def recent(self, stop: int) -> Window:
+        """A sample of the latest rows before `stop`, with all their clicks. Other rows weigh for those left out."""
+        held_out = [self._with_clicks(range(self.train.stop, stop))] if stop > self.train.stop else []
+        return take(join([self.look_ahead(), *held_out]), slice(-RECENT_ROWS, None))
+
+    def look_ahead(self) -> Window:
+        """Play the training rows once, for `recent`, and leave a bookmark where later passes will want to start."""
+        if self._recent is None:
+            mark = max(0, min(self.train.start or self.train.stop, self.validation.stop - self._newest_rows))
+            parts = [self._with_clicks(range(mark))] if mark else []
+            self._replay.seek(mark)
+            self._replay.bookmark()
+            parts += [self._with_clicks(range(mark, self.train.stop))] if mark < self.train.stop else []
+            self._recent = take(join(parts), slice(-RECENT_ROWS, None))
+        return self._recent
+
+    def _with_clicks(self, rows: range) -> Window:
+        others_per_click = (1 - (rate := float(self.sample.label.mean()))) / max(rate, 1e-6)
+        every = max(1, min(-(-self.train.stop // RECENT_ROWS), int(others_per_click / OTHERS_PER_CLICK)))
+        rows = rows[-RECENT_ROWS * every :]
+        kept = np.concatenate([chunk.label > 0 for chunk in self.chunks(rows)])
+        kept[-rows.start % every :: every] = True
+        kept[0] |= not kept.any()
+        window = self._replay.pick(rows.start + np.flatnonzero(kept)[-RECENT_ROWS:])
+        window.rows.weight[window.rows.label == 0] *= every
+        return window
+
+    @cached_property
+    def tallies(self) -> dict[str, survey.Tally]:
+        return survey.tally(self.chunks(self.train))
+
+    @cached_property
+    def familiarity(self) -> dict[str, survey.Tally]:
+        """How often each id occurs before the validation rows."""
+        return survey.tally(self.chunks(range(self.train.stop))) if self.train.start else self.tallies
+
+    @cached_property
+    def sample(self) -> Rows:
+        """Up to about 100,000 training rows, evenly spread."""
+        every = 1 + len(self.train) // 100_000
+        return join([take(rows, np.arange(0, len(rows.time), every)) for rows in self.chunks(self.train)])
+
+    @cached_property
+    def grain(self) -> float:
+        """How many impressions a non-click stands for, for each one that a click stands for."""
+        label, weight = self.sample.label > 0, self.sample.weight
+        if label.all() or not weight[label].any():
+            return 1 / self.config.log.negative_sample_rate
+        grain = float(weight[~label].mean() / weight[label].mean())
+        return grain if grain > 1.2 else 1.0
+
+    @cached_property
+    def priors(self) -> list[Prior]:
+        self.look_ahead()
+        self._replay.seek(self.train.stop)
+        least_strength = SAMPLED_SMOOTHING * self.grain if self.grain > 1 else 0.0
+        return ranks.gather(survey.fit_priors(self._replay.counts, self.config.keys, least_strength))[0]
+
+    def features(self, config: Config) -> tuple[FeatureSpec, range]:
+        """The features that a config asks for, and the training rows that are left for the network."""
+        model, fields, rows, sample = config.model, config.fields, self.train, self.sample
+        if model.numbers == "tree":  # a tree has seen the labels of its rows, so the network does not get them
+            spared = rows[: min(50_000, 1 + len(rows) // 10)]
+            rows, sample = rows[len(spared) :], join(list(self.chunks(spared)))
+        knots = {
+            str(column): survey.fit_knots(attributes.numbers[:, index], sample, model.numbers)
+            for side, attributes in ((fields.viewer_side, sample.viewer), (fields.ad_side, sample.ad))
+            for index, column in enumerate(side.numbers)
+        }
+        span_seconds = self.log.time_of(self.train.stop - 1) - self.log.first_time
+        spec = FeatureSpec(
+            fields=fields,
+            keys=self.keys.names,
+            priors=self.priors if model.counts else [],
+            count_encodings=[name for name in model.counts if self.grain == 1 or name not in ("recency", "raw")],
+            grain=SAMPLED_SMOOTHING * self.grain if self.grain > 1 else 1.0,
+            number_encoding=model.numbers,
+            knots=knots,
+            history=model.history and self.grain == 1 and ("ad.id", "user.id") in config.keys,
+            ages_seconds=survey.age_range(config.counts.delay_seconds, span_seconds),
+        )
+        return spec, rows

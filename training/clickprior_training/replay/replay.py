@@ -1,0 +1,138 @@
+"""A log played through the counts in time order, so that each row knows only what a service would have."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from clickprior.arrays import Array, Tokens, join, take
+from clickprior.counts.counting import Counts, Events, Readings
+from clickprior.counts.keys import ALWAYS, HISTORY, USER, Key, Keys
+from clickprior.counts.records import KEPT_PER_KEY
+from clickprior_training.logs.rows import Rows
+from clickprior_training.logs.sorted_log import SortedLog
+
+CHUNK_ROWS = 65_536
+
+
+class Window(NamedTuple):
+    """Rows, with what each of them knew."""
+
+    rows: Rows
+    readings: Readings
+
+
+class Arrivals(NamedTuple):
+    """Events, with the time at which each happened."""
+
+    at: Array
+    owed: Tokens
+    events: Events
+
+
+class DelayQueue:
+    """Holds each event until it would have reached the service."""
+
+    def __init__(self, keys: Keys, delay_seconds: float) -> None:
+        self._keys, self._delay_seconds = keys, delay_seconds
+        self._held: list[Arrivals] = []
+
+    def deliver(self, rows: Rows, foreign: Array | None = None) -> tuple[Arrivals, Events, Array]:
+        """The events that arrive by the last row, the rows as impressions, and how many events each row sees.
+
+        `foreign` rows belong to another rank's users, whose crosses and history are not counted here.
+        """
+        cells = self._keys.cells(rows.viewer.tokens, rows.ad.tokens)
+        if foreign is not None:
+            cells[:, USER + 1 :] *= ~np.outer(foreign, self._keys.table["personal"][USER + 1 :])
+        none, counted = np.zeros_like(rows.weight), rows.weight > 0
+        shown = Events(rows.time, rows.weight, none, cells[:, USER].copy(), cells)
+        clicks = Arrivals(rows.click_time, rows.owed, shown._replace(impressions=none, clicks=rows.weight))
+        clicks = take(clicks, counted & np.isfinite(rows.click_time))
+        due = join([*self._held, take(Arrivals(rows.time, rows.owed, shown), counted), clicks])
+        due = take(due, np.argsort(due.at, kind="stable"))
+        # With no delay, a row still must not see its own moment, where its own label is.
+        seen = np.searchsorted(due.at + self._delay_seconds, rows.time, "right" if self._delay_seconds else "left")
+        self._held = [take(due, slice(seen[-1], None))]
+        return take(due, slice(seen[-1])), shown, seen
+
+    def drain(self, chunks: Iterable[Rows]) -> Iterator[Arrivals]:
+        """Every event of these rows, in the order of arrival."""
+        for rows in chunks:
+            yield self.deliver(rows)[0]
+        yield from self._held
+        self._held = []
+
+
+class Replay:
+    """A cursor over a log. Going back starts again from the first row, or from the bookmark."""
+
+    def __init__(
+        self,
+        log: SortedLog,
+        keys: Keys,
+        delay_seconds: float,
+        place: tuple[int, int] = (0, 1),
+        read_keys: Sequence[Key] = ALWAYS,
+    ) -> None:
+        """Windows have only the users of `place` (rank, ranks). Without `read_keys`, nothing is counted."""
+        self.log, self.keys, self.delay_seconds, self._place = log, keys, delay_seconds, place
+        self._counting, self._history_ads = bool(read_keys), KEPT_PER_KEY * (ALWAYS[HISTORY] in read_keys)
+        self.unlearnt: Sequence[tuple[float, float]] = ()  # rows of these periods are counted, and then weigh nothing
+        self._bookmark: tuple[int, DelayQueue] | None = None
+        self._saved = log.scratch / f"replay-{id(self)}.npz"
+        self._restart()
+
+    def _restart(self) -> None:
+        self.counts, self.position = Counts(self.keys), 0
+        self._post = DelayQueue(self.keys, self.delay_seconds)
+
+    def bookmark(self) -> None:
+        """Going back to here or later will start from here. The counts wait on disk."""
+        records, self._bookmark = self.counts.records, (self.position, copy.copy(self._post))
+        np.savez(self._saved, records.slots, records.pool[: records.extent], records.usage, self.counts.total)
+
+    def seek(self, position: int) -> None:
+        if self._bookmark and self._bookmark[0] <= position and not self._bookmark[0] <= self.position <= position:
+            self._restart()
+            self.position, self._post, records = self._bookmark[0], copy.copy(self._bookmark[1]), self.counts.records
+            with np.load(self._saved) as saved:
+                records.slots, records.pool, records.usage, self.counts.total = saved.values()
+        elif position < self.position:
+            self._restart()
+        for rows in self.log.chunks(self.position, position, CHUNK_ROWS):
+            self.play(rows, np.zeros(len(rows.time), bool))
+
+    def windows(self, start: int, stop: int, size: int = CHUNK_ROWS) -> Iterator[Window]:
+        self.seek(start)
+        return map(self.play, self.log.chunks(start, stop, size))
+
+    def pick(self, places: Array) -> Window:
+        """The rows at these places, which rise."""
+        self.seek(int(places[0]))
+        return join(
+            [
+                self.play(rows, np.isin(self.position + np.arange(len(rows.time)), places, kind="table"))
+                for rows in self.log.chunks(self.position, int(places[-1]) + 1, CHUNK_ROWS)
+            ]
+        )
+
+    def play(self, rows: Rows, wanted: Array | None = None) -> Window:
+        """Play the next rows, and read for the wanted ones. Their own events wait until they would have arrived."""
+        (rank, ranks), users, foreign = self._place, rows.viewer.tokens[:, 0], None
+        if ranks > 1:
+            foreign = np.where(users == 0, rows.number.astype(np.uint64), users) % ranks != rank
+            wanted = ~foreign if wanted is None else wanted & ~foreign
+        self.position += len(rows.time)
+        own = slice(None) if wanted is None else np.flatnonzero(wanted)
+        chosen = take(rows, own)
+        for start, stop in self.unlearnt:
+            chosen = chosen._replace(weight=chosen.weight * ((chosen.time < start) | (chosen.time > stop)))
+        if not self._counting:
+            return Window(chosen, Readings.blank(len(chosen.time), len(self.keys.names), len(chosen.time), 0))
+        due, shown, seen = self._post.deliver(rows, foreign)
+        history_hashes = self.keys.viewer_hashes(chosen.viewer.tokens)[:, HISTORY].copy()
+        return Window(
+            chosen, self.counts.replay(due.events, take(shown, own), seen[own], history_hashes, self._history_ads)
+        )

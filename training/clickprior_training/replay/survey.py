@@ -1,0 +1,107 @@
+"""What is measured on training rows before any fitting: vocabularies, priors and the scales of numbers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from clickprior.arrays import Array, Tokens
+from clickprior.counts.cells import IDLE_SECONDS
+from clickprior.counts.counting import Counts
+from clickprior.counts.keys import Key
+from clickprior.features.counts import Prior
+from clickprior.features.numbers import BUCKETS, NumberEncoding
+from clickprior.features.vocabulary import Vocabulary
+from clickprior_training.logs.rows import Rows
+from clickprior_training.replay.priors import fit_prior
+
+TABLES = ("categories", "users", "ads")
+
+
+@dataclass
+class Tally:
+    """How many rows had each token."""
+
+    _parts: list[tuple[Tokens, Array]] = field(default_factory=list)
+
+    def add(self, tokens: Tokens) -> None:
+        self._parts.append(np.unique(tokens[tokens != 0], return_counts=True))
+        if sum(len(tokens) for tokens, _ in self._parts[1:]) > len(self._parts[0][0]):
+            self.totals()
+
+    def of(self, tokens: Tokens) -> Array:
+        known, counts = self.totals()
+        return np.append(0, counts)[Vocabulary.of(known, np.arange(1, len(known) + 1)).rows(tokens)]
+
+    def totals(self) -> tuple[Tokens, Array]:
+        if len(self._parts) > 1:
+            tokens, places = np.unique(np.concatenate([part[0] for part in self._parts]), return_inverse=True)
+            self._parts = [(tokens, np.bincount(places, np.concatenate([part[1] for part in self._parts])))]
+        return self._parts[0]
+
+
+def tally(chunks: Iterable[Rows]) -> dict[str, Tally]:
+    """The tokens of each embedding table."""
+    tallies = {name: Tally() for name in TABLES}
+    for rows in chunks:
+        tallies["users"].add(rows.viewer.tokens[:, 0])
+        tallies["ads"].add(rows.ad.tokens[:, 0])
+        for side in (rows.viewer, rows.ad):
+            tallies["categories"].add(np.concatenate([side.tokens[:, 1:].ravel(), side.items.ravel()]))
+    return tallies
+
+
+def extend(
+    vocabulary: Vocabulary, sizes: dict[str, int], tallies: dict[str, Tally], min_count: int, max_rows: int
+) -> tuple[Vocabulary, dict[str, int]]:
+    """Give the next rows to new tokens that are frequent enough, the most frequent first. Old rows stay."""
+    entries, sizes = [vocabulary.entries()], dict(sizes)
+    for name in TABLES:
+        tokens, counts = tallies[name].totals()
+        new = (vocabulary.rows(tokens) == 0) & (counts >= min_count)
+        chosen = tokens[new][np.argsort(-counts[new], kind="stable")][: max(0, max_rows + 1 - sizes[name])]
+        entries.append((chosen, np.arange(sizes[name], sizes[name] + len(chosen))))
+        sizes[name] += len(chosen)
+    return Vocabulary.of(*map(np.concatenate, zip(*entries, strict=True))), sizes
+
+
+def fit_priors(counts: Counts, keys: list[Key], least_strength: float) -> list[Prior]:
+    """From the lifetime totals of a sample of the cells that replay holds."""
+    names = counts.records.names()
+    found = []
+    for part in np.array_split(names, 1 + len(names) // 4096):
+        cells, _ = counts.records.cells(part)
+        kinds, shown, clicks = cells["kind"] >> 1, cells["impressions"][:, 0], cells["clicks"][:, 0]
+        found.append([(shown[own], clicks[own]) for own in kinds == counts.keys.table["kind"][:, None] >> 1])
+    priors = []
+    for key in keys:
+        shown, clicks = map(np.concatenate, zip(*(part[counts.keys.names.index(key)] for part in found), strict=True))
+        every = 1 + len(shown) // 500_000
+        prior = fit_prior(key, shown[::every], clicks[::every], least_strength)
+        priors.append(prior.model_copy(update={"most_impressions": float(shown.max(initial=1.0))}))
+    return priors
+
+
+def fit_knots(values: Array, rows: Rows, encoding: NumberEncoding) -> list[float]:
+    """The anchors or edges for one column. The outer 0.1% at each end is clipped, so no outlier sets the scale."""
+    known = np.isfinite(values)
+    if not known.any():
+        return [0.0] * (BUCKETS + 1)
+    values = values[known].clip(-1e30, 1e30)
+    knots = np.quantile(values, np.linspace(0.001, 0.999, BUCKETS + 1))
+    if encoding in ("gravity", "softmax", "equal_width"):
+        knots = np.linspace(knots[0], knots[-1], BUCKETS + 1)
+    elif encoding == "tree":
+        from sklearn.tree import DecisionTreeRegressor
+
+        tree = DecisionTreeRegressor(max_leaf_nodes=BUCKETS, min_samples_leaf=0.02, random_state=0)
+        tree.fit(values[:, None], rows.label[known], rows.weight[known] + 1e-9)
+        splits = np.sort(tree.tree_.threshold[tree.tree_.feature == 0]).clip(knots[0], knots[-1])
+        knots = np.concatenate([knots[:1], splits, np.full(BUCKETS - len(splits), knots[-1])])
+    return [float(knot) for knot in knots]
+
+
+def age_range(delay_seconds: float, span_seconds: float) -> tuple[float, float]:
+    """An age outside what training saw reads as the nearest that it did."""
+    youngest = max(delay_seconds, 1.0)
+    return youngest, max(youngest, min(span_seconds, 10 * IDLE_SECONDS))
