@@ -35,3 +35,12 @@ def _stack(parts: Sequence[Array]) -> Array:
             for part in parts
         ]
     return np.concatenate(parts)
+
+
+def grown(array: Array, size: int) -> Array:
+    """The array if it has this many rows, or else a copy with room to spare."""
+    if size <= len(array):
+        return array
+    larger = np.zeros((2 * size, *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import random
-import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 from clickprior.arrays import Floats
 from clickprior.attributes.fields import Fields
 from clickprior.attributes.values import as_text
-from clickprior.errors import ClickpriorError, FieldError, Unavailable
+from clickprior.errors import FieldError, Unavailable
 from clickprior.events.intake import Intake
 from clickprior.meter import Meter
 from clickprior.models.loader import Loader
@@ -32,8 +31,10 @@ from clickprior.schemas import (
 )
 from clickprior.scoring.batching import Answer, Batcher
 from clickprior.scoring.explaining import explain
-from clickprior.scoring.pipeline import Gatherer
+from clickprior.scoring.lookup import Lookup
+from clickprior.scoring.pipeline import Pipeline
 from clickprior.scoring.request import ScoringRequest
+from clickprior.scoring.shadow import Shadow
 from clickprior.scoring.shared_reads import SharedReads
 from clickprior.settings import Settings
 from clickprior.store import open_store, totals
@@ -59,12 +60,16 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self._store_name = "Redis" if settings.redis_url else f"The embedded store in {settings.data_dir}"
         self.store, self.meter = open_store(settings), Meter()
-        self.gatherer = Gatherer(SharedReads(self.store, settings.deadline_ms / 1000))
-        self.intake = Intake(settings, self.store, self.gatherer.refresh)
+        lookup = Lookup(SharedReads(self.store, settings.deadline_ms / 1000))
+        self._pipeline = Pipeline(lookup)
+        self._batcher, self._shadow = Batcher(self._pipeline, self.meter), Shadow(self._pipeline, self.store)
+        self._intake = Intake(settings, self.store, lambda changed: lookup.take_over(*changed))
         loader = Loader(ModelStore(settings.model_store), settings.data_dir / "models")
-        self.rollout = Rollout(loader, self.store, self.gatherer, self.intake.counter)
-        self._shadowing: asyncio.Task[None] | None = None
-        self._batcher = Batcher(self.gatherer, self.meter)
+        self.rollout = Rollout(loader, self.store, self._pipeline.warm, self._use)
+
+    def _use(self, models: Collection[Model]) -> None:
+        self._pipeline.keep_only(models)
+        self._intake.counter.start_with([key for model in models for key in model.features.keys.names])
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -78,15 +83,15 @@ class Service:
             yield
         finally:
             following.cancel()
-            await asyncio.gather(following, *filter(None, [self._shadowing]), return_exceptions=True)
-            await self.intake.close()
+            await asyncio.wait([following])
+            await self._shadow.close()
+            await self._intake.close()
             await self.store.close()
 
     async def _warm_up(self, model: Model) -> None:
         """Load the compiled loops and open a connection before the first request has to."""
-        gathered = await self.gatherer.gather(model, [ScoringRequest.parse(b'{"user": {"id": "-"}, "ads": ["-"]}')])
-        gathered.scores()
-        self.intake.counter.warm_up()
+        await self._pipeline.score(model, [ScoringRequest.parse(b'{"user": {"id": "-"}, "ads": ["-"]}')])
+        self._intake.counter.warm_up()
         with suppress(Unavailable):
             shown = (await totals.read_total(self.store))["impressions"][0, 0]
             if shown or not model.features.spec.priors:
@@ -100,7 +105,7 @@ class Service:
         model = active.for_user(request.user.get("id"))
         scores, degraded, ignored = await self._batcher.submit(model, request) if len(request.ads) else _NO_ADS
         if active.shadow and len(scores) and random.random() < active.pointer.shadow_share:
-            self._start_shadow(active.shadow, request, scores)
+            self._shadow.offer(active.shadow, request, scores)
         return Scored(model.version, scores, degraded, self._ignored(model, request, ignored))
 
     def _ignored(self, model: Model, request: ScoringRequest, of_ads: list[str]) -> list[str]:
@@ -108,30 +113,19 @@ class Service:
         unread = fields.user.unread(request.user, "user") + fields.context.unread(request.context, "context")
         return self._noted(unread + of_ads)
 
-    def _start_shadow(self, model: Model, request: ScoringRequest, served: Floats) -> None:
-        if self._shadowing is None or self._shadowing.done():
-            self._shadowing = asyncio.create_task(self._shadow(model, request, served))
-
     def _noted(self, ignored: list[str]) -> list[str]:
         for name in ignored:
             self.meter.counts["ignored_attributes", name] += 1
         return sorted(ignored)
 
-    async def _shadow(self, model: Model, request: ScoringRequest, served: Floats) -> None:
-        """After the answer has gone, and one at a time."""
-        with suppress(ClickpriorError):
-            scores = await asyncio.to_thread((await self.gatherer.gather(model, [request])).scores)
-            sums = np.array([len(scores), served.sum(), scores.sum(), np.abs(scores - served).sum()])
-            await totals.add_shadowing(self.store, model.version, sums, time.time())
-
     async def explain(self, request: ScoringRequest, request_id: str) -> ExplainResponse:
         if not 0 < len(request.ads) <= MAX_EXPLAINED_ADS:
             raise FieldError(f"must have from 1 to {MAX_EXPLAINED_ADS} ads to explain", "ads")
         model = self.rollout.active.for_user(request.user.get("id"))
-        gathered = await self.gatherer.gather(model, [request], read_ads=True)
-        ignored = self._ignored(model, request, gathered.candidates.ignored(gathered.slots))
-        scored = Scored(model.version, gathered.scores(), gathered.degraded, ignored)
-        user, ads = explain(request, gathered)
+        explained = await self._pipeline.score(model, [request], read_ads=True)
+        ignored = self._ignored(model, request, explained.batch.ads.ignored(explained.batch.ad_rows))
+        scored = Scored(model.version, explained.scores, explained.degraded, ignored)
+        user, ads = explain(explained)
         return ExplainResponse(user=user, ads=ads, **dict(scored.response(request_id)))
 
     @property
@@ -139,15 +133,15 @@ class Service:
         return live.features.spec.fields if (live := self.rollout.active.live) else Fields()
 
     async def events(self, request: EventsRequest) -> EventsResponse:
-        response = await self.intake.events(request, self._fields)
+        response = await self._intake.events(request, self._fields)
         self.meter.counts["events", "accepted"] += response.accepted
         self.meter.counts["events", "duplicate"] += response.duplicates
         self._noted(response.ignored)
         return response
 
     async def put_ads(self, request: AdsRequest) -> AdsResponse:
-        response = await self.intake.ads(request, self._fields)
-        self.gatherer.catalogue.expire(as_text(ad["id"]) for ad in request.ads)
+        response = await self._intake.ads(request, self._fields)
+        self._pipeline.expire_ads(as_text(ad["id"]) for ad in request.ads)
         self._noted(response.ignored)
         return response
 

@@ -150,12 +150,12 @@ class _Backfill:
                 if not everything and due.owed.any():
                     wanted = (due.owed[:, None] >> places & 1 > 0) & (added["name"] != 0)
                     owed.add(counts.keys.records(due.events.user, due.events.cells)[wanted], added[wanted])
-                    totals = tallies.as_total(added[wanted[:, AD], AD])
+                    totals = tallies.TRAFFIC.like(added[wanted[:, AD], AD])
                     owed.add(np.full(len(totals), tallies.TOTAL, np.uint64), totals)
                 advance(len(due.at))
         if everything:
             owed = counts.records
-            owed.add(np.array([tallies.TOTAL], np.uint64), tallies.as_total(counts.total))
+            owed.add(np.array([tallies.TOTAL], np.uint64), tallies.TRAFFIC.like(counts.total))
         return owed, new_rows, owed_events
 
     async def _write(self, records: Records) -> None:
@@ -169,7 +169,7 @@ class _Backfill:
         with self.progress("Writing", len(held)) as advance:
             for bucket, part in enumerate(np.split(held[order], ends)):
                 cells, sizes = records.cells(part)
-                receipt = names.receipt(bucket % SHARDS, f"backfill {self.job.id} {bucket}".encode())
+                receipt = names.idempotency_key(bucket % SHARDS, f"backfill {self.job.id} {bucket}".encode())
                 ttls, nothing = lifetimes(cells, sizes), repeat(b"")
                 appends = list(map(Append, names.records(part), split(cells, sizes), nothing, nothing, ttls))
                 await self.store.commit([CompareAndSet(receipt, b"", b"1", RECEIPT_SECONDS)], appends)
@@ -201,7 +201,7 @@ class _Backfill:
         stored = 0
         for writer, ads in ((listings.PUT, iter(put.values())), (listings.BACKFILLED, iter(from_log))):
             for batch in batches(ads, 2000):
-                wanted = listings.claims(batch, writer)
+                wanted = listings.writes(batch, writer)
                 while True:
                     held = await self.store.read([claim.name for claim in wanted])
                     claims = [

@@ -62,11 +62,6 @@ class Group(BaseModel):
                 found[name] = str(error)
         return found
 
-    def readable(self, record: Record) -> Record:
-        """A stored record without the values that this group cannot read: it may predate the model."""
-        problems = self.problems(record)
-        return {name: value for name, value in record.items() if name not in problems} if problems else record
-
 
 @dataclass(frozen=True)
 class Column:
@@ -139,10 +134,13 @@ class Side:
         (own_id, *categories), numbers, lists = self._readers
         return [own_id, *_remembering(categories)], numbers, _remembering(lists)
 
-    def read(self, rows: Sequence[Mapping[Source, Record]]) -> SideValues:
-        """Rows such as `{"user": {...}, "context": {...}}` as arrays. An error's path starts at the row."""
+    def read(self, rows: Sequence[Mapping[Source, Record]], *, stored: bool = False) -> SideValues:
+        """Rows such as `{"user": {...}, "context": {...}}` as arrays. An error's path starts at the row.
+
+        `stored` rows may predate the model that reads them, so a value of theirs that cannot be read is missing.
+        """
         tokens, numbers, lists = (
-            _values(rows, quick, plain) for quick, plain in zip(self._quick_readers, self._readers, strict=True)
+            _values(rows, quick, plain, stored) for quick, plain in zip(self._quick_readers, self._readers, strict=True)
         )
         items, weights = pad(lists)
         shape = len(rows), len(self.lists), items.shape[1]
@@ -158,7 +156,9 @@ def _remembering(readers: list[Reader]) -> list[Reader]:
     return [(source, name, lru_cache(1024, typed=True)(read)) for source, name, read in readers]
 
 
-def _values(rows: Sequence[Mapping[Source, Record]], quick: list[Reader], plain: list[Reader]) -> list[Any]:
+def _values(
+    rows: Sequence[Mapping[Source, Record]], quick: list[Reader], plain: list[Reader], stored: bool
+) -> list[Any]:
     with suppress(TypeError, ValueError):
         return [read(row[source].get(name)) for row in rows for source, name, read in quick]
     values = []
@@ -167,7 +167,9 @@ def _values(rows: Sequence[Mapping[Source, Record]], quick: list[Reader], plain:
             try:
                 values.append(read(row[source].get(name)))
             except ValueError as error:
-                raise FieldError(str(error), index, source, name) from None
+                if not stored:
+                    raise FieldError(str(error), index, source, name) from None
+                values.append(read(None))
     return values
 
 

@@ -7,7 +7,7 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
-from pydantic_core import from_json
+import msgspec
 from xxhash import xxh3_64_intdigest
 
 MAX_ITEMS = 64
@@ -71,8 +71,8 @@ def _split(text: str, separator: str) -> Any:
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return text.split(separator)
     try:
-        return from_json(text)
-    except ValueError:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, ValueError, RecursionError):
         try:
             return ast.literal_eval(text)
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):

@@ -18,10 +18,13 @@ IDLE_SECONDS = 180 * 86_400.0
 SETTLE_SECONDS = 300.0
 """Expected clicks come from whole periods of this length, so the order of events within one is immaterial."""
 
+EXPIRES = np.uint64(1)
+"""The bit of a cell's `kind` that says whether it expires when idle."""
+
 CELL = np.dtype(
     [
         ("name", "<u8"),
-        ("kind", "<u8"),  # which key it belongs to; the lowest bit says whether it expires
+        ("kind", "<u8"),  # which key it belongs to
         ("first", "<f8"),
         ("last", "<f8"),
         ("impressions", "<f8", HORIZONS),  # decayed to `last`
@@ -51,7 +54,7 @@ def decay(seconds: float, horizon: int) -> float:
 
 @step
 def expired(cell: Any, now: float) -> bool:
-    return bool(cell.kind & np.uint64(1)) and now - cell.last > IDLE_SECONDS
+    return bool(cell.kind & EXPIRES) and now - cell.last > IDLE_SECONDS
 
 
 @step

@@ -1,5 +1,6 @@
 """Events into records, and records into readings. Replay and the service run these same loops."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,11 +8,11 @@ import numpy as np
 from clickprior.arrays import Array, Floats, Tokens, take
 from clickprior.counts import cells
 from clickprior.counts.cells import CELL, READING
-from clickprior.counts.keys import AD, HISTORY, USER, Keys
-from clickprior.counts.records import KEPT_PER_KEY, Records, add, claim, find, position
+from clickprior.counts.keys import AD, HISTORY, USER, Keys, kind_of
+from clickprior.counts.records import KEPT_PER_KEY, RecordArrays, Records, add, find, find_or_create, index_of
 from clickprior.jit import kernel, step
 
-# A memory is one ad in a user's history: float32 [HISTORY_COUNTS]. These are its offsets.
+# What a user did with one ad of their history: float32 [HISTORY_COUNTS]. These are its offsets.
 SEEN, CLICKED, EXPECTED, AGE, HISTORY_COUNTS = range(5)
 _SLICE_EVENTS = 8192
 
@@ -42,6 +43,21 @@ class Readings(NamedTuple):
         )
 
 
+class _Reads(NamedTuple):
+    """Rows to read for, each at the moment when so many events have been counted."""
+
+    after_events: Array
+    time: Array
+    cells: Tokens
+    history_hashes: Tokens
+
+
+class _State(NamedTuple):
+    records: RecordArrays
+    total: Array  # one CELL
+    keys: Array  # KEY
+
+
 class Counts:
     """Records, with the total over all traffic that expected clicks are smoothed towards."""
 
@@ -50,10 +66,19 @@ class Counts:
         self.records = Records(int(keys.table["personal"].sum()))
         self.total = np.zeros(1, CELL)
 
+    def save(self, path: Path) -> None:
+        np.savez(path, total=self.total, **self.records.trimmed()._asdict())
+
+    def restore(self, path: Path) -> None:
+        with np.load(path) as saved:
+            self.total = saved["total"]
+            self.records.arrays = RecordArrays(*(saved[name] for name in RecordArrays._fields))
+
     def count(self, events: Events, *, itemise: bool = True) -> Array:
         """Count the events. If `itemise`, return each as the cell that it added under each key."""
         added = np.zeros((len(events.time) if itemise else 1, len(self.keys.names)), CELL)
-        self._run(events, added, np.empty(0, np.int64), events, Readings.blank(0, 0, 0), np.empty(0, np.uint64))
+        no_reads = _Reads(np.empty(0, np.int64), events.time, events.cells, events.user)
+        self._run(events, added, no_reads, Readings.blank(0, 0, 0))
         return added
 
     def replay(
@@ -61,89 +86,94 @@ class Counts:
     ) -> Readings:
         """Count the events, reading for each row at the moment when it has seen `seen[row]` of them."""
         readings = Readings.blank(len(seen), len(self.keys.names), len(seen), ads)
-        self._run(events, np.zeros((1, len(self.keys.names)), CELL), seen, rows, readings, history_hashes)
+        scratch = np.zeros((1, len(self.keys.names)), CELL)
+        self._run(events, scratch, _Reads(seen, rows.time, rows.cells, history_hashes), readings)
         return readings
 
-    def _run(
-        self, events: Events, added: Array, seen: Array, rows: Events, readings: Readings, history_hashes: Tokens
-    ) -> None:
+    def _run(self, events: Events, added: Array, reads: _Reads, readings: Readings) -> None:
         """A slice of the events at a time, because room has to be reserved for the worst that each could need."""
-        records, first_row = self.records, 0
+        first_row = 0
         for start in range(0, max(len(events.time), 1), _SLICE_EVENTS):
             stop = min(start + _SLICE_EVENTS, len(events.time))
-            part, own = take(events, slice(start, stop)), slice(first_row, int(np.searchsorted(seen, stop, "right")))
-            records.reserve(part.cells.size, part.cells.size, crowded=len(part.time))
-            state = records.slots, records.pool, records.usage, self.total, self.keys.table
-            asked = seen[own] - start, rows.time[own], rows.cells[own], history_hashes[own]
-            _replay(*state, *part, added[start:stop] if len(added) > 1 else added, *asked, *take(readings, own))
-            first_row = own.stop
+            own_events = take(events, slice(start, stop))
+            own_added = added[start:stop] if len(added) > 1 else added
+            rows = slice(first_row, int(np.searchsorted(reads.after_events, stop, "right")))
+            own_reads = take(reads, rows)._replace(after_events=reads.after_events[rows] - start)
+            self.records.reserve(own_events.cells.size, own_events.cells.size, users=stop - start)
+            state = _State(self.records.arrays, self.total, self.keys.table)
+            _replay(state, own_events, own_added, own_reads, take(readings, rows))
+            first_row = rows.stop
 
 
 @kernel
-def _replay(
-    slots: Array, pool: Array, usage: Array, total: Array, keys: Array,
-    time: Array, impressions: Array, clicks: Array, user: Tokens, names: Tokens, added: Array,
-    seen: Array, row_time: Array, row_names: Tokens, history_hashes: Tokens,
-    counts: Floats, history: Tokens, history_counts: Floats,
-) -> None:  # fmt: skip
+def _replay(state: _State, events: Events, added: Array, reads: _Reads, readings: Readings) -> None:
     row = 0
-    for event in range(len(time) + 1):
-        while row < len(seen) and seen[row] == event:
-            own = find(slots, row_names[row, USER])
-            for key in range(len(keys)):
-                slot = own if keys[key].personal else find(slots, row_names[row, key])
-                index = position(slot, pool, row_names[row, key])
-                if index >= 0:
-                    cells.read(pool[index], row_time[row], counts[row, key])
-            recall(own, pool, keys, history_hashes[row], row_time[row], history[row], history_counts[row])
+    for event in range(len(events.time) + 1):
+        while row < len(reads.after_events) and reads.after_events[row] == event:
+            _read(state, reads, row, readings)
             row += 1
-        if event < len(time):
+        if event < len(events.time):
             new = added[min(event, len(added) - 1)]
-            _describe(slots, pool, total[0], keys, time[event], impressions[event], clicks[event], names[event], new)
-            for key in range(len(keys)):
-                if new[key].name != 0:
-                    slot = claim(slots, usage, user[event] if keys[key].personal else new[key].name)
-                    add(slot, pool, usage, new[key])
-            cells.merge(total[0], new[AD])
+            _describe(state, events, event, new)
+            _add(state, events.user[event], new)
 
 
 @step
-def _describe(
-    slots: Array, pool: Array, total: Any, keys: Array,
-    time: float, impressions: float, clicks: float, names: Tokens, new: Array,
-) -> None:  # fmt: skip
+def _read(state: _State, reads: _Reads, row: int, readings: Readings) -> None:
+    headers, pool = state.records.headers, state.records.pool
+    names, now = reads.cells[row], reads.time[row]
+    user = find(headers, names[USER])
+    for key in range(len(state.keys)):
+        header = user if state.keys[key].personal else find(headers, names[key])
+        index = index_of(header, pool, names[key])
+        if index >= 0:
+            cells.read(pool[index], now, readings.counts[row, key])
+    read_history(user, pool, state.keys[HISTORY], reads.history_hashes[row], now, readings, row)
+
+
+@step
+def _describe(state: _State, events: Events, event: int, new: Array) -> None:
     """Write one event as a cell for each key. It is expected to do as well as the other party usually does."""
-    overall = min(max(cells.settled_rate(total, time, 0.1, 2.0), 1e-6), 1 - 1e-6)
-    ad_rate = _rate(slots, pool, names[AD], time, overall)
-    user_rate = _rate(slots, pool, names[USER], time, overall)
-    for key in range(len(keys)):
-        new[key].name, new[key].kind = names[key], _kind(keys[key])
-        cells.fill(new[key], time, impressions, clicks, impressions * (ad_rate if keys[key].personal else user_rate))
+    names, time, impressions = events.cells[event], events.time[event], events.impressions[event]
+    overall = min(max(cells.settled_rate(state.total[0], time, 0.1, 2.0), 1e-6), 1 - 1e-6)
+    ad_rate = _rate(state.records, names[AD], time, overall)
+    user_rate = _rate(state.records, names[USER], time, overall)
+    for key in range(len(state.keys)):
+        expected = impressions * (ad_rate if state.keys[key].personal else user_rate)
+        new[key].name, new[key].kind = names[key], kind_of(state.keys[key])
+        cells.fill(new[key], time, impressions, events.clicks[event], expected)
 
 
 @step
-def _rate(slots: Array, pool: Array, name: Any, time: float, overall: float) -> float:
-    index = position(find(slots, name), pool, name)
-    return overall if index < 0 else cells.settled_rate(pool[index], time, overall, 2 / (overall * (1 - overall)))
+def _rate(records: RecordArrays, name: Any, time: float, overall: float) -> float:
+    index = index_of(find(records.headers, name), records.pool, name)
+    if index < 0:
+        return overall
+    return cells.settled_rate(records.pool[index], time, overall, 2 / (overall * (1 - overall)))
 
 
 @step
-def _kind(key: Any) -> Any:
-    return (key.kind & ~np.uint64(1)) | np.uint64(key.expires)
+def _add(state: _State, user: Any, new: Array) -> None:
+    for key in range(len(state.keys)):
+        if new[key].name != 0:
+            record = user if state.keys[key].personal else new[key].name
+            add(state.records, find_or_create(state.records, record), new[key])
+    cells.merge(state.total[0], new[AD])
 
 
 @step
-def recall(
-    slot: Any, pool: Array, keys: Array, viewer_part: Any, now: float, history: Tokens, history_counts: Floats
-) -> None:
+def read_history(user: Any, pool: Array, key: Any, viewer_hash: Any, now: float, readings: Readings, row: int) -> None:
     """List the ads in a user's record. An ad's token is what is left of a cell's name without the rest."""
-    kind, count = _kind(keys[HISTORY]), 0
-    for index in range(slot.start, slot.start + slot.size if len(history) else 0):
+    ads, counts = readings.history[row], readings.history_counts[row]
+    if not len(ads):
+        return
+    kind, found = kind_of(key), 0
+    for index in range(user.start, user.start + user.size):
         cell = pool[index]
         if cell.kind == kind and cell.impressions[0] > 0 and not cells.expired(cell, now):
-            history[count] = cell.name - viewer_part - keys[HISTORY].kind
-            history_counts[count, SEEN] = cell.impressions[0]
-            history_counts[count, CLICKED] = min(cell.clicks[0], cell.impressions[0])
-            history_counts[count, EXPECTED] = cell.expected[0]
-            history_counts[count, AGE] = now - cell.last
-            count += 1
+            ads[found] = cell.name - viewer_hash - key.kind
+            counts[found, SEEN] = cell.impressions[0]
+            counts[found, CLICKED] = min(cell.clicks[0], cell.impressions[0])
+            counts[found, EXPECTED] = cell.expected[0]
+            counts[found, AGE] = now - cell.last
+            found += 1

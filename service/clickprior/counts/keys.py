@@ -1,18 +1,19 @@
 """Count keys, and the 64-bit name of the cell that each row falls in.
 
 A cell's name is the sum of its key's token and its values' tokens. So it depends on no model and no
-column order, and the viewer's and the ad's parts of it can be worked out apart.
+column order, and the viewer's and the ad's hashes, which add up to it, can be worked out apart.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from clickprior.arrays import Array, Tokens
 from clickprior.attributes.fields import Column, Side, Source
 from clickprior.attributes.values import token
-from clickprior.jit import kernel
+from clickprior.counts.cells import EXPIRES
+from clickprior.jit import kernel, step
 
 Key = tuple[str, ...]
 """Sorted column names, such as `("ad.campaign", "user.id")`."""
@@ -55,15 +56,15 @@ class Keys:
         self.table["expires"] = ["user.id" in key or len(key) > 1 for key in keys]
 
     def viewer_hashes(self, tokens: Tokens) -> Tokens:
-        return self._parts(tokens, self._viewer)
+        return self._hashes(tokens, self._viewer)
 
     def ad_hashes(self, tokens: Tokens) -> Tokens:
-        return self._parts(tokens, self._ad)
+        return self._hashes(tokens, self._ad)
 
-    def _parts(self, tokens: Tokens, uses: Array) -> Tokens:
-        parts = np.empty((len(tokens), len(uses)), np.uint64)
-        _sum_parts(np.ascontiguousarray(tokens), uses, self._kinds, parts)
-        return parts
+    def _hashes(self, tokens: Tokens, uses: Array) -> Tokens:
+        hashes = np.empty((len(tokens), len(uses)), np.uint64)
+        _sum_tokens(np.ascontiguousarray(tokens), uses, self._kinds, hashes)
+        return hashes
 
     def cells(self, viewer_tokens: Tokens, ad_tokens: Tokens) -> Tokens:
         """[rows, keys]. A row without the id that a key needs has cell 0, which is never counted."""
@@ -75,12 +76,18 @@ class Keys:
         return np.where(self.table["personal"], user[:, None], cells)
 
 
+@step
+def kind_of(key: Any) -> Any:
+    """The `kind` of a key's cells."""
+    return key.kind | EXPIRES if key.expires else key.kind & ~EXPIRES
+
+
 @kernel
-def _sum_parts(tokens: Tokens, uses: Array, kinds: Tokens, parts: Tokens) -> None:
+def _sum_tokens(tokens: Tokens, uses: Array, kinds: Tokens, hashes: Tokens) -> None:
     for row in range(len(tokens)):
         for key in range(len(uses)):
-            part = kinds[key]
+            total = kinds[key]
             for column in range(uses.shape[1]):
                 if uses[key, column]:
-                    part += tokens[row, column]
-            parts[row, key] = np.uint64(0) if uses[key, 0] and tokens[row, 0] == 0 else part
+                    total += tokens[row, column]
+            hashes[row, key] = np.uint64(0) if uses[key, 0] and tokens[row, 0] == 0 else total

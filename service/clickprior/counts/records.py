@@ -5,83 +5,113 @@ holds all of them here, a worker its cache, and a batch of events the few that i
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from clickprior.arrays import Array, Tokens
-from clickprior.counts.cells import CELL, IDLE_SECONDS, merge
+from clickprior.counts.cells import CELL, EXPIRES, IDLE_SECONDS, merge
 from clickprior.jit import kernel, step
 
 KEPT_PER_KEY = 50
 """A user keeps the most recently seen cells of each key, and no more than this."""
 
-SLOT = np.dtype([("name", "u8"), ("start", "i8"), ("size", "i4"), ("room", "i4"), ("read_at", "f8")])
-_RECORDS, _CELLS, _FREE = 0, 1, 2  # in `usage`; from _FREE on, the first free block of each size, or -1
+HEADER = np.dtype(
+    [
+        ("name", "u8"),  # 0 while no record has it
+        ("start", "i8"),  # of the record's block in the pool
+        ("size", "i4"),
+        ("room", "i4"),  # a power of two
+        ("read_at", "f8"),  # when a cache read it from the store, or 0
+    ]
+)
+USAGE = np.dtype([("records", "i8"), ("cells", "i8"), ("first_free", "i8", 32)])
+"""`first_free[n]` is where a free block of 2ⁿ cells starts, or `_NO_BLOCK`."""
+_NO_BLOCK = -1
+
+
+class RecordArrays(NamedTuple):
+    """`Records`, as kernels take them."""
+
+    headers: Array  # HEADER, open-addressed by name
+    pool: Array  # CELL
+    next_free: Array  # at the start of each free block: the start of the next one of its size
+    usage: Array  # one USAGE
 
 
 class Records:
-    slots: Array
-    usage: Array
+    arrays: RecordArrays
 
     def __init__(self, personal_keys: int = 63) -> None:
         self._most_room = 4 * KEPT_PER_KEY * personal_keys
-        self.pool = np.empty(64, CELL)
-        self.clear()
+        self._empty(np.empty(64, CELL), np.empty(64, np.int64))
+
+    def _empty(self, pool: Array, next_free: Array) -> None:
+        usage = np.zeros(1, USAGE)
+        usage["first_free"] = _NO_BLOCK
+        self.arrays = RecordArrays(np.zeros(64, HEADER), pool, next_free, usage)
+
+    def clear(self) -> None:
+        """Keep the memory, whose pages would be slow to get again."""
+        self._empty(self.arrays.pool, self.arrays.next_free)
 
     def __len__(self) -> int:
-        return int(self.usage[_RECORDS])
+        return int(self.arrays.usage["records"][0])
 
     @property
     def extent(self) -> int:
         """How much of the pool has been used."""
-        return int(self.usage[_CELLS])
+        return int(self.arrays.usage["cells"][0])
 
-    def reserve(self, records: int, cells: int, crowded: int | None = None) -> None:
-        """Make room for this many more, which touch at most `crowded` users. Unwritten memory costs nothing."""
-        held, used = self.usage[:2].tolist()
-        if 3 * (held + records) > 2 * len(self.slots):
-            slots = np.zeros(1 << (3 * (held + records) // 2).bit_length(), SLOT)
-            _rehash(self.slots, slots)
-            self.slots = slots
-        moves = min(2 * used, (records if crowded is None else crowded) * self._most_room)  # each to twice its room
-        if (worst := used + moves + 4 * cells) > len(self.pool):
-            pool = np.empty(3 * worst, CELL)
-            pool[:used].view(np.uint8)[:] = self.pool[:used].view(np.uint8)
-            self.pool = pool
+    def trimmed(self) -> RecordArrays:
+        """The arrays without the room that is reserved, to be saved."""
+        arrays, used = self.arrays, slice(self.extent)
+        return arrays._replace(pool=arrays.pool[used], next_free=arrays.next_free[used])
 
-    def clear(self) -> None:
-        """Keep the memory, whose pages would be slow to get again."""
-        self.slots = np.zeros(64, SLOT)
-        self.usage = np.array([0, 0, *[-1] * 32])
+    def reserve(self, records: int, cells: int, users: int | None = None) -> None:
+        """Make room for this many more, which touch at most so many `users`. Unwritten memory costs nothing."""
+        old, used = self.arrays, self.extent
+        wanted = len(self) + records
+        if 3 * wanted > 2 * len(old.headers):
+            headers = np.zeros(1 << (3 * wanted // 2).bit_length(), HEADER)
+            _rehash(old.headers, headers)
+            self.arrays = old._replace(headers=headers)
+        moved = min(2 * used, (records if users is None else users) * self._most_room)  # each to twice its room
+        worst = used + moved + 4 * cells
+        if worst > len(old.pool):
+            pool, next_free = np.empty(3 * worst, CELL), np.empty(3 * worst, np.int64)
+            pool[:used].view(np.uint8)[:] = old.pool[:used].view(np.uint8)
+            next_free[:used] = old.next_free[:used]
+            self.arrays = self.arrays._replace(pool=pool, next_free=next_free)
 
     def load(self, names: Tokens, stored: Sequence[bytes | None], read_at: float = 0.0) -> None:
         """Replace records by what the store holds: cells end to end, which may not be merged yet."""
         cells = np.frombuffer(bytearray().join(filter(None, stored)), CELL)
         sizes = np.array([len(value) if value else 0 for value in stored], np.int64) // CELL.itemsize
         self.reserve(len(names), len(cells))
-        _load(self.slots, self.pool, self.usage, names, sizes, cells, read_at)
+        _load(self.arrays, names, sizes, cells, read_at)
 
     def add(self, names: Tokens, cells: Array) -> None:
         """Merge each cell into the record of that name."""
         self.reserve(len(names), len(cells))
-        _add_each(self.slots, self.pool, self.usage, names, cells)
+        _add_each(self.arrays, names, cells)
 
     def names(self) -> Tokens:
-        return np.sort(self.slots["name"][self.slots["size"] > 0])
+        headers = self.arrays.headers
+        return np.sort(headers["name"][headers["size"] > 0])
 
-    def slots_of(self, names: Tokens) -> Array:
-        """A copy of each name's slot: all zeros for a name that is not here."""
-        found = np.empty(len(names), SLOT)
-        _find_each(self.slots, names, found)
+    def headers_of(self, names: Tokens) -> Array:
+        """A copy of each name's header: all zeros for a name that is not here."""
+        found = np.empty(len(names), HEADER)
+        _find_each(self.arrays.headers, names, found)
         return found
 
     def cells(self, names: Tokens) -> tuple[Array, Array]:
         """The cells of these records end to end, and how many each has."""
-        found = self.slots_of(names)
-        sizes = found["size"].astype(np.int64)
-        offsets = np.repeat(found["start"] - (np.cumsum(sizes) - sizes), sizes)
-        return self.pool.take(offsets + np.arange(len(offsets))), sizes
+        headers = self.headers_of(names)
+        sizes = headers["size"].astype(np.int64)
+        offsets = np.repeat(headers["start"] - (np.cumsum(sizes) - sizes), sizes)
+        return self.arrays.pool.take(offsets + np.arange(len(offsets))), sizes
 
 
 def split(cells: Array, sizes: Array) -> list[bytes]:
@@ -92,42 +122,44 @@ def split(cells: Array, sizes: Array) -> list[bytes]:
 
 def lifetimes(cells: Array, sizes: Array) -> list[int]:
     """For how many idle seconds a store has to keep each of these records, or 0 for ever."""
-    return ((cells["kind"][np.cumsum(sizes) - 1] & 1) * int(IDLE_SECONDS)).tolist()  # type: ignore[no-any-return]
+    expires = cells["kind"][np.cumsum(sizes) - 1] & EXPIRES
+    seconds: list[int] = np.where(expires, int(IDLE_SECONDS), 0).tolist()
+    return seconds
 
 
 @step
-def find(slots: Array, name: Any) -> Any:
-    """The slot that has this name, or else the empty one where it belongs."""
-    mask = len(slots) - 1
+def find(headers: Array, name: Any) -> Any:
+    """The header that has this name, or else the empty one where it belongs."""
+    mask = len(headers) - 1
     index = np.int64(name >> np.uint64(8)) & mask
-    while slots[index].name != name and slots[index].name != 0:
+    while headers[index].name != name and headers[index].name != 0:
         index = (index + 1) & mask
-    return slots[index]
+    return headers[index]
 
 
 @step
-def position(slot: Any, pool: Array, name: Any) -> int:
+def find_or_create(records: RecordArrays, name: Any) -> Any:
+    header = find(records.headers, name)
+    if header.name == 0:
+        header.name = name
+        records.usage[0].records += 1
+    return header
+
+
+@step
+def index_of(header: Any, pool: Array, name: Any) -> int:
     """Where in the pool the record has this cell, or -1."""
-    for index in range(slot.start, slot.start + slot.size):
+    for index in range(header.start, header.start + header.size):
         if pool[index].name == name:
             return index
     return -1
 
 
 @step
-def claim(slots: Array, usage: Array, name: Any) -> Any:
-    slot = find(slots, name)
-    if slot.name == 0:
-        slot.name = name
-        usage[_RECORDS] += 1
-    return slot
-
-
-@step
-def add(slot: Any, pool: Array, usage: Array, cell: Any) -> None:
+def add(records: RecordArrays, header: Any, cell: Any) -> None:
     """Merge a cell into a record. Over the limit, the one of its key that was seen longest ago goes."""
-    peers, oldest = 0, -1
-    for index in range(slot.start, slot.start + slot.size):
+    pool, peers, oldest = records.pool, 0, -1
+    for index in range(header.start, header.start + header.size):
         held = pool[index]
         if held.name == cell.name:
             merge(held, cell)
@@ -137,10 +169,10 @@ def add(slot: Any, pool: Array, usage: Array, cell: Any) -> None:
             if oldest < 0 or _older(held, pool[oldest]):
                 oldest = index
     if peers < KEPT_PER_KEY:
-        if slot.size == slot.room:
-            _move(slot, pool, usage)
-        pool[slot.start + slot.size] = cell
-        slot.size += 1
+        if header.size == header.room:
+            _double(records, header)
+        pool[header.start + header.size] = cell
+        header.size += 1
     elif _older(pool[oldest], cell):
         pool[oldest] = cell
 
@@ -151,23 +183,23 @@ def _older(cell: Any, other: Any) -> bool:
 
 
 @step
-def _move(slot: Any, pool: Array, usage: Array) -> None:
-    """Give a record twice the room. Free blocks of one size are chained through their first cell."""
-    order = 0
-    while 1 << order <= slot.room:
+def _double(records: RecordArrays, header: Any) -> None:
+    """Move a record to a block with twice the room, and free its old one."""
+    usage, order = records.usage[0], 0
+    while 1 << order <= header.room:
         order += 1
-    start = usage[_FREE + order]
-    if start >= 0:
-        usage[_FREE + order] = int(pool[start].first)
+    start = usage.first_free[order]
+    if start == _NO_BLOCK:
+        start = usage.cells
+        usage.cells += 1 << order
     else:
-        start = usage[_CELLS]
-        usage[_CELLS] += 1 << order
-    for index in range(slot.size):
-        pool[start + index] = pool[slot.start + index]
-    if slot.room:
-        pool[slot.start].first = usage[_FREE + order - 1]
-        usage[_FREE + order - 1] = slot.start
-    slot.start, slot.room = start, 1 << order
+        usage.first_free[order] = records.next_free[start]
+    for index in range(header.size):
+        records.pool[start + index] = records.pool[header.start + index]
+    if header.room:
+        records.next_free[header.start] = usage.first_free[order - 1]
+        usage.first_free[order - 1] = header.start
+    header.start, header.room = start, 1 << order
 
 
 @kernel
@@ -175,32 +207,32 @@ def _rehash(old: Array, new: Array) -> None:
     for index in range(len(old)):
         held = old[index]
         if held.name != 0:
-            slot = find(new, held.name)
-            slot.name, slot.start, slot.size = held.name, held.start, held.size
-            slot.room, slot.read_at = held.room, held.read_at
+            header = find(new, held.name)
+            header.name, header.start, header.size = held.name, held.start, held.size
+            header.room, header.read_at = held.room, held.read_at
 
 
 @kernel
-def _load(slots: Array, pool: Array, usage: Array, names: Tokens, sizes: Array, cells: Array, read_at: float) -> None:
+def _load(records: RecordArrays, names: Tokens, sizes: Array, cells: Array, read_at: float) -> None:
     start = 0
     for record in range(len(names)):
-        slot = claim(slots, usage, names[record])
-        if read_at >= slot.read_at:
-            slot.size, slot.read_at = 0, read_at
-            while slot.room < min(sizes[record], 2 * KEPT_PER_KEY):
-                _move(slot, pool, usage)
+        header = find_or_create(records, names[record])
+        if read_at >= header.read_at:
+            header.size, header.read_at = 0, read_at
+            while header.room < min(sizes[record], 2 * KEPT_PER_KEY):
+                _double(records, header)
             for index in range(start, start + sizes[record]):
-                add(slot, pool, usage, cells[index])
+                add(records, header, cells[index])
         start += sizes[record]
 
 
 @kernel
-def _add_each(slots: Array, pool: Array, usage: Array, names: Tokens, cells: Array) -> None:
+def _add_each(records: RecordArrays, names: Tokens, cells: Array) -> None:
     for index in range(len(names)):
-        add(claim(slots, usage, names[index]), pool, usage, cells[index])
+        add(records, find_or_create(records, names[index]), cells[index])
 
 
 @kernel
-def _find_each(slots: Array, names: Tokens, found: Array) -> None:
+def _find_each(headers: Array, names: Tokens, found: Array) -> None:
     for index in range(len(names)):
-        found[index] = find(slots, names[index])
+        found[index] = find(headers, names[index])

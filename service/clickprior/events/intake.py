@@ -80,11 +80,11 @@ class Intake:
     async def ads(self, request: AdsRequest, fields: Fields) -> AdsResponse:
         ignored = set[str]()
         ads = [_checked_ad(ad, fields.ad, ignored, "ads", index) for index, ad in enumerate(request.ads)]
-        if claims := catalogue.claims(ads, catalogue.PUT):
+        if writes := catalogue.writes(ads, catalogue.PUT):
             records = [{"received": time.time(), "ad": ad} for ad in ads]
             await asyncio.get_running_loop().run_in_executor(self._writing, self._ads.write, records)
-            await self._store.commit(claims)
-        return AdsResponse(stored=len(claims), ignored=sorted(ignored))
+            await self._store.commit(writes)
+        return AdsResponse(stored=len(writes), ignored=sorted(ignored))
 
     async def close(self) -> None:
         if self._draining:

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
 from clickprior.arrays import Array, Floats
 from clickprior.counts.cells import CLICKS, EXPECTED, HORIZONS, IMPRESSIONS, SINCE_FIRST, SINCE_LAST
-from clickprior.counts.counting import AGE, CLICKED, SEEN
-from clickprior.counts.counting import EXPECTED as EXPECTED_OF_AD
 from clickprior.counts.keys import Key
-from clickprior.features.posterior import INTERVALS, quantile_logit, write_masses
+from clickprior.features.posterior import INTERVALS, interval_edges, quantile_logit, write_masses
 from clickprior.jit import kernel, step
 
 CountEncoding = Literal["masses", "quantiles", "smoothed", "raw", "surprise", "recency"]
@@ -25,9 +23,6 @@ _WIDTHS: dict[CountEncoding, int] = {
     "surprise": HORIZONS,
     "recency": 3,
 }
-_MASSES, _QUANTILE, _SMOOTHED, _RAW, _SURPRISE, _RECENCY = range(6)
-# An ad in the history becomes a recollection. Recency is by rank: 1 for the newest ad, a half for the fifth.
-PRESENT, SURPRISE, RECENCY, RECENT_SURPRISE, RECENT_RATE, LOG_AGE, LATEST, LATEST_SURPRISE, HISTORY_FEATURES = range(9)
 
 
 class Prior(BaseModel):
@@ -43,6 +38,26 @@ class Prior(BaseModel):
 _PRIOR = np.dtype([("key", "i8"), ("alpha", "f8"), ("beta", "f8"), ("most", "f8"), ("edges", "f8", INTERVALS)])
 
 
+class Offsets(NamedTuple):
+    """Where in a dictionary each encoding's entries start, or 0 if it has none."""
+
+    masses: int = 0
+    quantiles: int = 0
+    smoothed: int = 0
+    raw: int = 0
+    surprise: int = 0
+    recency: int = 0
+
+
+class Encoding(NamedTuple):
+    """A `CountEncoder`, as kernels take it."""
+
+    priors: Array  # _PRIOR
+    offsets: Offsets
+    ages_seconds: tuple[float, float]
+    count_unit: float
+
+
 class CountEncoder:
     """Turns the readings of some keys into one dictionary each."""
 
@@ -51,61 +66,52 @@ class CountEncoder:
         priors: Sequence[tuple[int, Prior]],
         encodings: Sequence[CountEncoding],
         ages_seconds: tuple[float, float],
-        grain: float,
+        count_unit: float,
     ) -> None:
-        """`priors` come with their key's position in a reading. `grain` is how many impressions count as one."""
+        """`priors` come with their key's position in a reading. `count_unit` is how many impressions count as one."""
         self.priors = [prior for _, prior in priors]
-        self.width = 1  # the first entry says that the count is unknown
-        self.offsets = np.zeros(len(_WIDTHS), np.int64)
-        for index, (encoding, width) in enumerate(_WIDTHS.items()):
-            if encoding in encodings:
-                self.offsets[index] = self.width
-                self.width += width
         self.keys = 1 + max((key for key, _ in priors), default=0)  # that a reading must have
-        self._limits = np.array([*ages_seconds, grain])
-        self._table = np.array(
-            [
-                (key, p.alpha, p.beta, p.most_impressions, [*np.cbrt([edge / (1 - edge) for edge in p.edges]), 1])
-                for key, p in priors
-            ],
-            _PRIOR,
+        self.width = 1  # the first entry says that the count is unknown
+        offsets = {}
+        for name, width in _WIDTHS.items():
+            if name in encodings:
+                offsets[str(name)] = self.width
+                self.width += width
+        table = np.array(
+            [(key, p.alpha, p.beta, p.most_impressions, interval_edges(p.edges)) for key, p in priors], _PRIOR
         )
-        self.arrays: tuple[Array, Array, Array] = self._table, self.offsets, self._limits
+        youngest, oldest = map(float, ages_seconds)
+        self.encoding = Encoding(table, Offsets(**offsets), (youngest, oldest), float(count_unit))
 
     def encode(self, counts: Floats) -> Floats:
         """[rows, keys, READING] to [rows, priors × width]."""
-        weights = np.empty((len(counts), len(self._table), self.width), np.float32)
-        _encode(counts, *self.arrays, weights)
-        return weights.reshape(len(counts), len(self._table) * self.width)
+        weights = np.empty((len(counts), len(self.priors), self.width), np.float32)
+        _encode(counts, self.encoding, weights)
+        return weights.reshape(len(counts), len(self.priors) * self.width)
 
     def log_odds(self) -> Array:
         """[priors × width]: whether an entry is a lifetime posterior's log-odds over its prior's."""
-        smoothed = self.offsets[_SMOOTHED]
+        smoothed = self.encoding.offsets.smoothed
         return np.tile(np.arange(self.width) == (smoothed or -1), len(self.priors))
-
-    def encode_history(self, history_counts: Floats) -> Floats:
-        """[rows, ads, HISTORY_COUNTS] to [rows, HISTORY_FEATURES, ads], divided by the root of the history's length."""
-        history_features = np.zeros((len(history_counts), HISTORY_FEATURES, history_counts.shape[1]), np.float32)
-        _recollect(history_counts, self._limits, history_features)
-        return history_features
 
 
 @kernel
-def _encode(counts: Floats, priors: Array, offsets: Array, limits: Array, weights: Floats) -> None:
-    for index in range(len(priors)):
-        prior, empty = priors[index], -1
+def _encode(counts: Floats, encoding: Encoding, weights: Floats) -> None:
+    for index in range(len(encoding.priors)):
+        prior, empty = encoding.priors[index], -1
         for row in range(len(counts)):
             reading, out = counts[row, prior.key], weights[row, index]
             if reading[IMPRESSIONS] == 0 and empty >= 0:  # most cells are empty, and those are all alike
                 for entry in range(len(out)):
                     out[entry] = weights[empty, index, entry]
                 continue
-            encode_reading(reading, prior, offsets, limits, out)
+            encode_reading(reading, prior, encoding, out)
             empty = row if reading[IMPRESSIONS] == 0 else empty
 
 
 @step
-def encode_reading(reading: Floats, prior: Any, offsets: Array, limits: Array, out: Floats) -> None:
+def encode_reading(reading: Floats, prior: Any, encoding: Encoding, out: Floats) -> None:
+    offsets = encoding.offsets
     for entry in range(len(out)):
         out[entry] = 0
     if reading[IMPRESSIONS] < 0:
@@ -114,25 +120,25 @@ def encode_reading(reading: Floats, prior: Any, offsets: Array, limits: Array, o
     for horizon in range(HORIZONS):
         shown, clicks = np.float64(reading[IMPRESSIONS + horizon]), np.float64(reading[CLICKS + horizon])
         a, b = prior.alpha + clicks, prior.beta + shown - clicks
-        if horizon == 0 and offsets[_MASSES]:
-            write_masses(a, b, prior.edges, out[offsets[_MASSES] :])
-        if horizon == 0 and offsets[_QUANTILE]:
+        if horizon == 0 and offsets.masses:
+            write_masses(a, b, prior.edges, out[offsets.masses :])
+        if horizon == 0 and offsets.quantiles:
             for index in range(len(_QUANTILES)):
                 logit = quantile_logit(a, b, _QUANTILES[index])
-                out[offsets[_QUANTILE] + index] = logit - math.log(prior.alpha / prior.beta)
+                out[offsets.quantiles + index] = logit - math.log(prior.alpha / prior.beta)
         if shown < 1e-7:
             break
-        if offsets[_SMOOTHED]:
-            out[offsets[_SMOOTHED] + 2 * horizon] = _log(a * prior.beta / (b * prior.alpha))
-            out[offsets[_SMOOTHED] + 2 * horizon + 1] = _log(1 + min(shown, prior.most) / limits[2]) / 4
-        if offsets[_RAW]:
-            out[offsets[_RAW] + horizon] = clicks / shown
-        if offsets[_SURPRISE]:
-            out[offsets[_SURPRISE] + horizon] = _surprise(shown, clicks, reading[EXPECTED + horizon], 2.0)
-    if offsets[_RECENCY] and reading[IMPRESSIONS] > 0:
-        out[offsets[_RECENCY]] = 1
-        out[offsets[_RECENCY] + 1] = _log_age(reading[SINCE_FIRST], limits)
-        out[offsets[_RECENCY] + 2] = _log_age(reading[SINCE_LAST], limits)
+        if offsets.smoothed:
+            out[offsets.smoothed + 2 * horizon] = _log(a * prior.beta / (b * prior.alpha))
+            out[offsets.smoothed + 2 * horizon + 1] = _log(1 + min(shown, prior.most) / encoding.count_unit) / 4
+        if offsets.raw:
+            out[offsets.raw + horizon] = clicks / shown
+        if offsets.surprise:
+            out[offsets.surprise + horizon] = surprise(shown, clicks, reading[EXPECTED + horizon], 2.0)
+    if offsets.recency and reading[IMPRESSIONS] > 0:
+        out[offsets.recency] = 1
+        out[offsets.recency + 1] = log_age(reading[SINCE_FIRST], encoding.ages_seconds)
+        out[offsets.recency + 2] = log_age(reading[SINCE_LAST], encoding.ages_seconds)
 
 
 @step
@@ -141,34 +147,12 @@ def _log(value: float) -> float:
 
 
 @step
-def _surprise(shown: float, clicks: float, expected: float, damping: float) -> float:
+def surprise(shown: float, clicks: float, expected: float, damping: float) -> float:
     """Clicks over expected, as a damped Newton step in logits: Σ(click − e) / (Σe(1 − e) + damping)."""
     return min(max((clicks - expected) / (expected * (1 - expected / shown) + damping), -4.0), 4.0)
 
 
 @step
-def _log_age(seconds: float, limits: Array) -> float:
-    return _log(min(max(seconds, limits[0]), limits[1]) / 3600) / 4
-
-
-@kernel
-def _recollect(history_counts: Floats, limits: Array, history_features: Floats) -> None:
-    for row in range(len(history_counts)):
-        held = 0
-        while held < history_counts.shape[1] and history_counts[row, held, SEEN] > 0:
-            held += 1
-        ages, scale = history_features[row, LATEST], 1 / math.sqrt(held + 1)  # ages lie side by side there, for now
-        for ad in range(held):
-            ages[ad] = history_counts[row, ad, AGE]
-        for ad in range(held):
-            newer = np.int32(0)
-            for other in range(held):
-                newer += np.int32(ages[other] < ages[ad])
-            history_features[row, RECENCY, ad] = 4 / (4 + newer)
-        for ad in range(held):
-            memory, out = history_counts[row, ad], history_features[row, :, ad]
-            surprise, recency = _surprise(memory[SEEN], memory[CLICKED], memory[EXPECTED_OF_AD], 1.0), out[RECENCY]
-            out[PRESENT], out[SURPRISE], out[LOG_AGE] = scale, scale * surprise, scale * _log_age(memory[AGE], limits)
-            out[RECENCY], out[RECENT_SURPRISE] = scale * recency, scale * recency * surprise
-            out[RECENT_RATE] = scale * recency * memory[EXPECTED_OF_AD] / memory[SEEN]
-            out[LATEST], out[LATEST_SURPRISE] = scale * recency**3, scale * recency**3 * surprise
+def log_age(seconds: float, ages_seconds: tuple[float, float]) -> float:
+    youngest, oldest = ages_seconds
+    return _log(min(max(seconds, youngest), oldest) / 3600) / 4

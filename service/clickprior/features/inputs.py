@@ -10,6 +10,7 @@ from clickprior.attributes.fields import Fields, SideValues
 from clickprior.counts.counting import Readings
 from clickprior.counts.keys import Key, Keys
 from clickprior.features.counts import CountEncoder, CountEncoding, Prior
+from clickprior.features.history import encode_history
 from clickprior.features.numbers import BUCKETS, NumberEncoding, encode_numbers
 from clickprior.features.vocabulary import Vocabulary
 
@@ -88,7 +89,7 @@ class Features:
         return LiveInputs(
             self.viewer_counts.encode(readings.counts[: len(readings.history)]),
             self.vocabulary.rows(readings.history),
-            self.viewer_counts.encode_history(readings.history_counts),
+            encode_history(readings.history_counts, self.viewer_counts.encoding.ages_seconds),
         )
 
     def inputs(self, viewer: SideValues, ad: SideValues, readings: Readings) -> Inputs:

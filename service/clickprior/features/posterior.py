@@ -13,9 +13,14 @@ from clickprior.jit import step
 INTERVALS = 8
 
 
+def interval_edges(rates: list[float]) -> list[float]:
+    """Click rates as `write_masses` takes them: the cube roots of their odds, with one more as padding."""
+    return [*np.cbrt([rate / (1 - rate) for rate in rates]), 1.0]
+
+
 @step
 def write_masses(a: float, b: float, edges: Array, masses: Array) -> None:
-    """The mass below, between and above the edges, given as cube roots of their odds, with one more as padding."""
+    """The mass below, between and above the `interval_edges`."""
     # The approximation is poor for a shape below 1, so that shape is raised by one and the exact
     # difference added: I(x; a, b) = I(x; a + 1, b) + x^a (1 - x)^b / (a B(a, b)), and likewise for b.
     big_a, big_b = a + 1 if a < 1 else a, b + 1 if b < 1 else b

@@ -1,1 +1,4 @@
-"""Model versions: their files, which ones are in use, and running them."""
+"""Model versions: their files, running them, and which ones are in use.
+
+May import: `attributes`, `counts`, `features`, `store`, `onnxruntime`.
+"""

@@ -59,8 +59,8 @@ class Model:
             self.features = Features(manifest.features, Vocabulary(arrays[VOCABULARY]))
             self._ad = Graph(folder / AD_GRAPH, AD_INPUTS, arrays, threads)
             self._viewer = Graph(folder / VIEWER_GRAPH, VIEWER_INPUTS, arrays, threads)
-            shares = [*self._viewer.outputs[:-1], *self._ad.outputs[:-1]]  # the last of each is its id's gate
-            self.graph = Graph(folder / GRAPH, [*PAIR_INPUTS, *shares], arrays, threads)
+            tower_outputs = [*self._viewer.outputs[:-1], *self._ad.outputs[:-1]]  # the last of each is its id's gate
+            self.graph = Graph(folder / GRAPH, [*PAIR_INPUTS, *tower_outputs], arrays, threads)
             self.blank_ad_outputs = self.ad_tower(self.features.ad_side.missing)
             readings = Readings.blank(1, len(manifest.features.keys), 1)
             probe = self.score(self.features.viewer_side.missing, self.features.ad_side.missing, readings)
@@ -70,22 +70,24 @@ class Model:
             raise ModelError("its scores are not finite")
 
     def ad_tower(self, ads: SideValues) -> list[Array]:
-        """The ads' share of the network, which no request changes."""
+        """The work that depends on the ad alone, which no request changes."""
         return self._ad.run(self.features.ad(ads), self._ad.outputs[:-1])
 
     def viewer_tower(self, viewers: SideValues, readings: Readings) -> list[Array]:
-        """The viewers' share, which is the same however many ads each has."""
+        """The work that depends on the viewer alone, however many ads it has."""
         inputs = [*self.features.viewer(viewers), *self.features.live(readings)]
         return self._viewer.run(inputs, self._viewer.outputs[:-1])
 
     def combine(
-        self, views: list[Array], owners: Array, summaries: list[Array], slots: Array, pair_counts: Floats
+        self, viewer_outputs: list[Array], owners: Array, ad_outputs: list[Array], ad_rows: Array, pair_counts: Floats
     ) -> Floats:
-        """The probability for each pair of a row of the views and a row of the summaries."""
-        passes, scores = -(-len(slots) // PASS_ADS), []
-        for start, stop in pairwise(len(slots) * index // passes for index in range(passes + 1)):
-            ads = [table.take(slots[start:stop], axis=0) for table in summaries]
-            scores += self.graph.run([owners[start:stop], pair_counts[start:stop], *views, *ads], self.graph.outputs)
+        """The probability for each pair of a row of the viewer tower's outputs and one of the ad tower's."""
+        passes, scores = -(-len(ad_rows) // PASS_ADS), []
+        for start, stop in pairwise(len(ad_rows) * index // passes for index in range(passes + 1)):
+            ads = [table.take(ad_rows[start:stop], axis=0) for table in ad_outputs]
+            scores += self.graph.run(
+                [owners[start:stop], pair_counts[start:stop], *viewer_outputs, *ads], self.graph.outputs
+            )
         return np.concatenate(scores) if passes > 1 else scores[0]
 
     def inputs(self, viewers: SideValues, ads: SideValues, readings: Readings) -> list[Array]:

@@ -12,8 +12,8 @@ from clickprior.store.metadata import read_metadata
 
 def check(settings: Settings, version: str) -> None:
     with borrowed(ModelStore(settings.model_store), version) as model:
-        if ledger := with_store(settings, read_metadata):
-            ledger.require(version, model.features.keys.names)
+        if metadata := with_store(settings, read_metadata):
+            metadata.require(version, model.features.keys.names)
 
 
 def promote(settings: Settings, version: str) -> None:

@@ -5,21 +5,17 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import numpy as np
-
 from clickprior.attributes.values import as_text, token
 from clickprior.errors import ClickpriorError, Unavailable
-from clickprior.events.counter import Counter
 from clickprior.models.loader import Loader
 from clickprior.models.model import Model
 from clickprior.models.model_store import Pointer
-from clickprior.scoring.pipeline import Gatherer
 from clickprior.store.base import Store
 from clickprior.store.metadata import amend
 
@@ -27,8 +23,6 @@ logger = logging.getLogger("clickprior")
 Result = TypeVar("Result")
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 1.0
-WARM_SECONDS, WARM_ADS = 1.0, 32
-"""At most this long is spent encoding the ads in use for a new version, this many at a time."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +58,15 @@ def _give_way() -> None:
 
 
 class Rollout:
-    def __init__(self, loader: Loader, store: Store, gatherer: Gatherer, counter: Counter) -> None:
-        self._loader, self._store, self._gatherer, self._counter = loader, store, gatherer, counter
+    def __init__(
+        self,
+        loader: Loader,
+        store: Store,
+        warm: Callable[[Model, Model], Awaitable[None]],
+        on_update: Callable[[Collection[Model]], None],
+    ) -> None:
+        """`warm` readies a new version to take over from the live one. `on_update` is told which are in use."""
+        self._loader, self._store, self._warm, self._on_update = loader, store, warm, on_update
         self.active = ActiveVersions()
         self.refused: dict[str, str] = {}
         self._retry_at: dict[str, float] = {}
@@ -98,9 +99,7 @@ class Rollout:
         live, canary, shadow = [await self._ready(version) for version in named]
         live = live or old.live or (await self._fall_back(pointer) if pointer.live or damaged else None)
         self.active = ActiveVersions(live, canary, shadow, pointer)
-        in_use = self.active.models.values()
-        self._gatherer.candidates = {m: c for m, c in self._gatherer.candidates.items() if m in in_use}
-        self._counter.wanted = [key for model in in_use for key in model.features.keys.names]
+        self._on_update(self.active.models.values())
         if live and live is not old.live:
             logger.info("Serving version %s.", live.version)
             await self._quietly(self._loader.remember, live)
@@ -117,7 +116,8 @@ class Rollout:
             try:
                 (await amend(self._store, manifest.features.keys)).require(version, manifest.features.keys)
             except Unavailable:
-                if self.active.live and not set(manifest.features.keys) <= set(self._counter.wanted):
+                counted = {key for model in self.active.models.values() for key in model.features.keys.names}
+                if counted and not counted.issuperset(manifest.features.keys):
                     raise
             model = await self._quietly(self._loader.load, version)
         except ClickpriorError as error:
@@ -125,20 +125,9 @@ class Rollout:
             self._retry_at[version] = time.monotonic() + max(RETRY_SECONDS, 10 * (time.monotonic() - started))
             return None
         self.refused.pop(version, None)
-        await self._warm(model)
+        if self.active.live:
+            await self._warm(model, self.active.live)
         return model
-
-    async def _warm(self, model: Model) -> None:
-        """Encode the ads that the live version has, in turns with requests."""
-        if self.active.live is None or (earlier := self._gatherer.candidates.get(self.active.live)) is None:
-            return
-        candidates, until = earlier.successor(model), time.monotonic() + WARM_SECONDS
-        self._gatherer.candidates[model] = candidates
-        for start in range(1, len(candidates.inline), WARM_ADS):
-            candidates.encode(np.arange(start, min(start + WARM_ADS, len(candidates.inline))))
-            await asyncio.sleep(0.001)
-            if time.monotonic() > until:
-                break
 
     async def _fall_back(self, pointer: Pointer) -> Model | None:
         """At start, with a pointer that leads nowhere: what served here last, or what was live before."""

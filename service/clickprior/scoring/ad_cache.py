@@ -1,162 +1,121 @@
-"""What a worker keeps of the ads that it has scored.
+"""Ads as one model sees them, a row for each: the ad tower's outputs, and the hashes for the count keys.
 
-Both tables only grow. A full one is replaced by an empty one, and requests under way keep the old.
+It only grows. A full one is replaced by an empty one, and requests under way keep the old.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from itertools import compress
-from typing import Any
 
 import numpy as np
 
-from clickprior.arrays import Array
+from clickprior.arrays import Array, grown
 from clickprior.attributes.fields import Record, SideValues, Source
 from clickprior.attributes.values import as_text
 from clickprior.errors import FieldError
+from clickprior.features.cache import CachedEncoder
 from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.model import Model
-from clickprior.scoring.batch_counts import PairEncoder
-from clickprior.scoring.request import ScoringRequest
-from clickprior.store import catalogue, names
+from clickprior.scoring.catalogue_cache import CatalogueCache
+from clickprior.scoring.request import Candidates
+from clickprior.store import catalogue
 
-MAX_LISTINGS = 400_000
-MAX_CANDIDATE_BYTES = 256 << 20
-
-
-def _grown(array: Array, size: int) -> Array:
-    if size <= len(array):
-        return array
-    grown = np.zeros((2 * size, *array.shape[1:]), array.dtype)
-    grown[: len(array)] = array
-    return grown
+MAX_BYTES = 256 << 20
 
 
-class Catalogue:
-    """Catalogue entries by position, whatever the model."""
-
-    def __init__(self) -> None:
-        self.positions: dict[str, int] = {}
-        self.names: list[bytes] = []
-        self.stored: list[bytes | None] = []
-        self.read_at = np.zeros(0)
-        self.revision = np.zeros(0, np.int64)  # rises when an entry changes
-
-    def position(self, ad_id: str) -> int:
-        position = self.positions.setdefault(ad_id, len(self.names))
-        if position == len(self.names):
-            self.names.append(names.listing(ad_id))
-            self.stored.append(None)
-            self.read_at, self.revision = _grown(self.read_at, position + 1), _grown(self.revision, position + 1)
-        return position
-
-    def update(self, positions: Array, stored: Sequence[bytes | None], read_at: float) -> None:
-        newer = self.read_at.take(positions) <= read_at
-        self.read_at[positions[newer]] = read_at
-        for position, value in compress(zip(positions.tolist(), stored, strict=True), newer.tolist()):
-            if value != self.stored[position]:
-                self.stored[position] = value
-                self.revision[position] += 1
-
-    def expire(self, ad_ids: Iterable[str]) -> None:
-        for ad_id in ad_ids:
-            if (position := self.positions.get(ad_id)) is not None:
-                self.read_at[position] = 0
-
-
-class Candidates:
-    """Ads as one model sees them, by slot: their share of the network, and of the count keys."""
-
-    def __init__(self, model: Model, catalogue: Catalogue) -> None:
+class AdCache:
+    def __init__(self, model: Model, catalogue: CatalogueCache) -> None:
         self.model, self.catalogue = model, catalogue
-        self._slots = Vocabulary.empty()  # by the hash of the ad as it was sent
-        self.inline: list[Record] = [{}]  # slot 0 means "not here"
+        self._rows = Vocabulary.empty()  # by the hash of the ad as it was sent
+        self.sent: list[Record] = [{}]  # row 0 means "not here"
         self._ignored: dict[int, list[str]] = {}
-        self.listing = np.zeros(0, np.int64)
-        self.revision = np.zeros(0, np.int64)  # of the listing that was encoded, plus one
-        self.parts = np.zeros((0, len(model.features.keys.names)), np.uint64)
-        self.rows = np.zeros((0, len(model.features.ad_side.tokens)), np.int32)  # in the embedding tables
-        self.summaries = [part[:0] for part in model.blank_ad_outputs]
-        self._slot_bytes = 500 + sum(part.nbytes for part in model.blank_ad_outputs)
-        self._bytes = 0
-        self.encodings = 0  # rises whenever a slot changes
-        self.pair_encoder = PairEncoder(model.features.pair_counts)
+        self.entries = np.zeros(1, np.int64)  # in the catalogue
+        self._outdated_by = np.zeros(1, np.int64)  # the first revision of its entry that was not encoded
+        self.hashes = np.zeros((1, len(model.features.keys.names)), np.uint64)
+        self.embedding_rows = np.zeros((1, len(model.features.ad_side.tokens)), np.int32)
+        self.outputs = [np.zeros_like(output) for output in model.blank_ad_outputs]
+        self._row_bytes = 500 + sum(output.nbytes for output in self.outputs)
+        self._sent_bytes = 0
+        self.revision = 0  # rises whenever a row changes
+        self.count_encoder = CachedEncoder(model.features.pair_counts)
+
+    def __len__(self) -> int:
+        return len(self.sent)
 
     @property
     def full(self) -> bool:
-        return self._bytes > MAX_CANDIDATE_BYTES
+        return len(self) * self._row_bytes + 4 * self._sent_bytes > MAX_BYTES
 
-    def successor(self, model: Model) -> "Candidates":
-        """The same ads in the same slots, yet to be encoded. A model with other fields has to check them anew."""
-        new = Candidates(model, self.catalogue)
+    def successor(self, model: Model) -> "AdCache":
+        """The same ads in the same rows, yet to be encoded. A model with other fields has to check them anew."""
+        new = AdCache(model, self.catalogue)
         if model.features.spec.fields.ad == self.model.features.spec.fields.ad:
-            new._slots, new.inline, new._ignored = deepcopy(self._slots), self.inline.copy(), self._ignored.copy()
-            new._grow(len(self.inline))
-            new.listing[: len(self.inline)] = _grown(self.listing, 1)[: len(self.inline)]
-            new._bytes = self._bytes + len(self.inline) * (new._slot_bytes - self._slot_bytes)
+            new._rows, new.sent, new._ignored = deepcopy(self._rows), self.sent.copy(), self._ignored.copy()
+            new._sent_bytes = self._sent_bytes
+            new._grow(len(self))
+            new.entries[: len(self)] = self.entries[: len(self)]
         return new
 
     def _grow(self, size: int) -> None:
-        tables: list[Array] = [self.listing, self.revision, self.parts, self.rows, *self.summaries]
-        self.listing, self.revision, self.parts, self.rows, *self.summaries = (_grown(t, size) for t in tables)
+        self.entries, self._outdated_by = grown(self.entries, size), grown(self._outdated_by, size)
+        self.hashes, self.embedding_rows = grown(self.hashes, size), grown(self.embedding_rows, size)
+        self.outputs = [grown(output, size) for output in self.outputs]
 
-    def slots(self, questions: Sequence[ScoringRequest]) -> Array:
-        """The slots of their ads, end to end."""
-        slots = self._slots.rows(hashes := np.concatenate([question.ads for question in questions]))
-        if slots.all():
-            return slots
-        for question in questions:
-            places = np.flatnonzero(self._slots.rows(question.ads) == 0)
-            places, new = np.sort(places[np.unique(question.ads[places], return_index=True)[1]]), []
-            try:
-                for place, (ad, size) in zip(places.tolist(), question.read_ads(places.tolist()), strict=False):
-                    new.append(self._add(ad, place))
-                    self._bytes += self._slot_bytes + 4 * size
-            finally:
-                self._slots.add(question.ads[places[: len(new)]], np.array(new))
-        return self._slots.rows(hashes)
+    def rows(self, requests: Sequence[Candidates]) -> Array:
+        """The rows of their ads, end to end. Ads that are new get one."""
+        hashes = np.concatenate([ads.hashes for ads in requests])
+        rows = self._rows.rows(hashes)
+        if rows.all():
+            return rows
+        for ads in requests:
+            self._add_new(ads)
+        return self._rows.rows(hashes)
 
-    def _add(self, ad: Any, index: int) -> int:
-        slot, group = len(self.inline), self.model.features.spec.fields.ad
-        if type(ad) is dict:
-            for name, problem in group.problems(ad).items():
-                raise FieldError(problem, "ads", index, name)
-            if unread := group.unread(ad, "ad"):
-                self._ignored[slot] = unread
-        else:
-            ad = {"id": ad}
-        if slot >= len(self.listing):
-            self._grow(slot + 1)
-        self.listing[slot] = self.catalogue.position(as_text(ad.get("id")))
-        self.inline.append(ad)
-        return slot
+    def _add_new(self, ads: Candidates) -> None:
+        places = np.flatnonzero(self._rows.rows(ads.hashes) == 0)
+        _, firsts = np.unique(ads.hashes[places], return_index=True)
+        places, added = np.sort(places[firsts]), []
+        try:
+            for place, candidate in zip(places.tolist(), ads.read(places.tolist()), strict=False):
+                added.append(self._add(candidate.attributes, place))
+                self._sent_bytes += candidate.size_bytes
+        finally:
+            self._rows.add(ads.hashes[places[: len(added)]], np.array(added))
 
-    def ignored(self, slots: Array) -> list[str]:
+    def _add(self, ad: Record, place: int) -> int:
+        row, group = len(self), self.model.features.spec.fields.ad
+        for name, problem in group.problems(ad).items():
+            raise FieldError(problem, "ads", place, name)
+        if unread := group.unread(ad, "ad"):
+            self._ignored[row] = unread
+        if row >= len(self.entries):
+            self._grow(row + 1)
+        self.entries[row] = self.catalogue.entry(as_text(ad.get("id")))
+        self.sent.append(ad)
+        return row
+
+    def ignored(self, rows: Array) -> list[str]:
         if not self._ignored:
             return []
-        return list({name for slot in self._ignored.keys() & slots.tolist() for name in self._ignored[slot]})
+        return list({name for row in self._ignored.keys() & rows.tolist() for name in self._ignored[row]})
 
-    def attributes(self, slots: Array) -> SideValues:
-        stored, features = self.catalogue.stored, self.model.features
-        rows: list[dict[Source, Record]] = [
-            {"ad": catalogue.merged(catalogue.attributes(stored[position]), self.inline[slot])}
-            for slot, position in zip(slots.tolist(), self.listing[slots].tolist(), strict=True)
+    def values(self, rows: Array) -> SideValues:
+        stored = self.catalogue.stored
+        ads: list[dict[Source, Record]] = [
+            {"ad": catalogue.merged(catalogue.attributes(stored[entry]), self.sent[row])}
+            for row, entry in zip(rows.tolist(), self.entries[rows].tolist(), strict=True)
         ]
-        try:
-            return features.ad_side.read(rows)
-        except FieldError:  # inline values were checked, so it is a listing that predates the model
-            return features.ad_side.read([{"ad": features.spec.fields.ad.readable(row["ad"])} for row in rows])
+        return self.model.features.ad_side.read(ads, stored=True)
 
-    def encode(self, slots: Array) -> None:
-        """Encode the ads that are new or whose listing has changed."""
-        outdated = self.revision.take(slots) <= self.catalogue.revision.take(self.listing.take(slots))
+    def encode(self, rows: Array) -> None:
+        """Encode the ads that are new or whose catalogue entry has changed."""
+        outdated = self._outdated_by.take(rows) <= self.catalogue.revisions.take(self.entries.take(rows))
         if not outdated.any():
             return
-        slots, features = np.unique(slots[outdated]), self.model.features
-        attributes = self.attributes(slots)
-        for table, part in zip(self.summaries, self.model.ad_tower(attributes), strict=True):
-            table[slots] = part
-        self.parts[slots] = features.keys.ad_hashes(attributes.tokens)
-        self.rows[slots] = features.vocabulary.rows(attributes.tokens)
-        self.revision[slots] = self.catalogue.revision[self.listing[slots]] + 1
-        self.encodings += 1
+        rows, features = np.unique(rows[outdated]), self.model.features
+        values = self.values(rows)
+        for kept, output in zip(self.outputs, self.model.ad_tower(values), strict=True):
+            kept[rows] = output
+        self.hashes[rows] = features.keys.ad_hashes(values.tokens)
+        self.embedding_rows[rows] = features.vocabulary.rows(values.tokens)
+        self._outdated_by[rows] = self.catalogue.revisions[self.entries[rows]] + 1
+        self.revision += 1

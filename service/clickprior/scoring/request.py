@@ -1,12 +1,8 @@
-"""A scoring request as a worker holds it.
-
-A worker sees the same ads again and again. So each is known by the hash of its JSON, and is parsed and
-validated only when that hash is new.
-"""
+"""A scoring request as a worker holds it."""
 
 import time
 from collections.abc import Iterator
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -14,13 +10,12 @@ from msgspec import Raw
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from xxhash import xxh3_64_intdigest
 
-from clickprior.arrays import Tokens
 from clickprior.attributes.fields import Record
 from clickprior.errors import FieldError
 from clickprior.schemas import MAX_ADS, AdOrId, ScoreRequest, first_problem, seconds
 
 
-class _Parts(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _Unparsed(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     """Each as it was sent."""
 
     ads: Annotated[list[Raw], msgspec.Meta(max_length=MAX_ADS)]
@@ -29,35 +24,51 @@ class _Parts(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     timestamp: Raw = Raw(b"null")
 
 
-_cut = msgspec.json.Decoder(_Parts).decode
+_cut = msgspec.json.Decoder(_Unparsed).decode
 _AD = TypeAdapter[Any](AdOrId, config=ConfigDict(strict=True, allow_inf_nan=False))
+
+
+class Candidate(NamedTuple):
+    attributes: Record  # with the id
+    size_bytes: int
+
+
+class Candidates:
+    """A request's ads. A worker sees the same ones again and again, so it validates only those whose hash is new."""
+
+    __slots__ = "_body", "hashes"
+
+    def __init__(self, ads: list[Raw], body: bytes) -> None:
+        self.hashes = np.fromiter(map(xxh3_64_intdigest, ads), np.uint64, len(ads))
+        self._body = body
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    def read(self, places: list[int]) -> Iterator[Candidate]:
+        ads = _cut(self._body).ads
+        for place in places:
+            try:
+                ad = _AD.validate_json(bytes(ads[place]))
+            except ValidationError as error:
+                raise first_problem(error, "ads", place) from None
+            yield Candidate(ad if type(ad) is dict else {"id": ad}, len(ads[place]))
 
 
 class ScoringRequest(msgspec.Struct, gc=False):
     user: Record
     context: Record
     time: float
-    ads: Tokens
-    body: bytes
+    ads: Candidates
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
         """From the JSON of a `ScoreRequest`."""
         try:
-            parts = _cut(body)
-            ads, parts.ads = parts.ads, []
-            request = ScoreRequest.parse(msgspec.json.encode(parts))
+            unparsed = _cut(body)
+            ads, unparsed.ads = unparsed.ads, []
+            request = ScoreRequest.parse(msgspec.json.encode(unparsed))
         except (msgspec.DecodeError, ValueError, RecursionError):
             ScoreRequest.parse(body)  # says what is wrong, and where
             raise FieldError("must be standard JSON") from None
-        hashes = np.fromiter(map(xxh3_64_intdigest, ads), np.uint64, len(ads))
-        return cls(request.user, request.context, seconds(request.timestamp, time.time()), hashes, body)
-
-    def read_ads(self, places: list[int]) -> Iterator[tuple[Any, int]]:
-        """These ads, validated, each with the size of its JSON."""
-        ads = _cut(self.body).ads
-        for place in places:
-            try:
-                yield _AD.validate_json(bytes(ads[place])), len(ads[place])
-            except ValidationError as error:
-                raise first_problem(error, "ads", place) from None
+        return cls(request.user, request.context, seconds(request.timestamp, time.time()), Candidates(ads, body))

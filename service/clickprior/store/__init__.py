@@ -1,4 +1,7 @@
-"""Where counts live: Redis, or an embedded SQLite file. A store holds bytes and does no arithmetic."""
+"""Redis or an embedded SQLite file, and how counts, totals and the catalogue are laid out in them.
+
+May import: `attributes`, `counts`, `redis`.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -40,7 +40,7 @@ class Store(Protocol):
     async def read(self, names: Sequence[bytes]) -> list[bytes | None]:
         """In one round trip."""
 
-    async def commit(self, claims: Sequence[CompareAndSet], appends: Sequence[Append] = ()) -> set[bytes]:
-        """Write everything, or nothing if a claim fails. Returns the names of the claims that were not written."""
+    async def commit(self, updates: Sequence[CompareAndSet], appends: Sequence[Append] = ()) -> set[bytes]:
+        """Write everything, or nothing if a comparison fails. Returns the names of the values that were not written."""
 
     async def close(self) -> None: ...

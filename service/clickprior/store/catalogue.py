@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from msgspec import json
 
 from clickprior.store import names
 from clickprior.store.base import ANYTHING, CompareAndSet
@@ -12,17 +12,18 @@ from clickprior.store.base import ANYTHING, CompareAndSet
 PUT, BACKFILLED = b"P", b"B"
 
 
-def claims(ads: Iterable[Mapping[str, Any]], writer: bytes) -> list[CompareAndSet]:
+def writes(ads: Iterable[Mapping[str, Any]], writer: bytes) -> list[CompareAndSet]:
     """Each ad's id is text. Of two with one id, the later wins."""
     latest = {ad["id"]: ad for ad in ads}
-    return [CompareAndSet(names.listing(ad_id), ANYTHING, writer + to_json(ad)) for ad_id, ad in latest.items()]
+    return [CompareAndSet(names.ad(ad_id), ANYTHING, writer + json.encode(ad)) for ad_id, ad in latest.items()]
 
 
 @lru_cache(20_000)
 def attributes(stored: bytes | None) -> Mapping[str, Any]:
-    return from_json(stored[1:]) if stored else {}
+    found: Mapping[str, Any] = json.decode(stored[1:]) if stored else {}
+    return found
 
 
-def merged(listed: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[str, Any]:
+def merged(stored: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[str, Any]:
     """Attributes sent inline win. Null or empty text is no attribute, as an empty cell in a log is none."""
-    return {**listed, **{name: value for name, value in inline.items() if value not in (None, "") or name == "id"}}
+    return {**stored, **{name: value for name, value in inline.items() if value not in (None, "") or name == "id"}}

@@ -3,8 +3,8 @@
 import secrets
 from collections.abc import Callable, Sequence
 
+from msgspec.json import decode
 from pydantic import BaseModel, Field
-from pydantic_core import from_json
 
 from clickprior.counts.keys import ALWAYS, Key, describe, with_builtins
 from clickprior.errors import InputError, ModelError
@@ -12,7 +12,7 @@ from clickprior.store import names
 from clickprior.store.base import CompareAndSet, Store
 
 FORMAT_VERSION = 1
-"""Of everything in a store: names, cells, marks, listings and this record."""
+"""Of everything in a store: names, cells, event states, catalogue entries and this record."""
 MAX_KEYS = 63
 
 
@@ -45,7 +45,7 @@ class Metadata(BaseModel):
 
     @classmethod
     def parse(cls, stored: bytes) -> "Metadata":
-        if (version := from_json(stored)["format_version"]) != FORMAT_VERSION:
+        if (version := decode(stored)["format_version"]) != FORMAT_VERSION:
             raise InputError(f"The store has format {version}, and this clickprior reads {FORMAT_VERSION}. Upgrade.")
         return cls.model_validate_json(stored)
 
@@ -65,15 +65,15 @@ class Metadata(BaseModel):
 async def amend(
     store: Store, keys: Sequence[Key] = ALWAYS, change: Callable[[Metadata], None] | None = None
 ) -> Metadata:
-    """Read the ledger and change it, atomically. An empty store has no past to lack, so it starts with `keys` ready."""
+    """Read the metadata and change it, atomically. An empty store has no past to lack, so it starts with `keys` ready."""
     while True:
         (stored,) = await store.read([names.METADATA])
-        ledger = Metadata.parse(stored) if stored else Metadata(keys=with_builtins(keys), ready=with_builtins(keys))
+        metadata = Metadata.parse(stored) if stored else Metadata(keys=with_builtins(keys), ready=with_builtins(keys))
         if change:
-            change(ledger)
-        content = ledger.model_dump_json().encode()
+            change(metadata)
+        content = metadata.model_dump_json().encode()
         if content == stored or not await store.commit([CompareAndSet(names.METADATA, stored or b"", content)]):
-            return ledger
+            return metadata
 
 
 async def read_metadata(store: Store) -> Metadata | None:

@@ -39,18 +39,18 @@ def records(names: ArrayLike) -> list[bytes]:
     return found.view("V17").tolist()  # type: ignore[no-any-return]
 
 
-def listing(ad_id: str) -> bytes:
+def ad(ad_id: str) -> bytes:
     """An ad's entry in the catalogue."""
     raw = ad_id.encode()
     return b"%ba%b" % (_PREFIXES[xxh3_64_intdigest(raw) % SHARDS], raw)
 
 
-def mark(event_id: str) -> bytes:
+def event_state(event_id: str) -> bytes:
     """What has arrived of an impression and its click."""
     raw = event_id.encode()
     return b"%be%b" % (_PREFIXES[xxh3_64_intdigest(raw) % SHARDS], raw)
 
 
-def receipt(shard: int, work: bytes) -> bytes:
+def idempotency_key(shard: int, work: bytes) -> bytes:
     """Proof that one shard has had its part of some work."""
     return b"%br%b" % (_PREFIXES[shard], xxh3_128_hexdigest(work).encode())

@@ -21,20 +21,20 @@ from clickprior.store.names import shard_of
 
 TIMEOUT_SECONDS = 3.0
 
-# Claims are checked before anything is written, and the first line has a full Redis refuse the script
+# Comparisons are made before anything is written, and the first line has a full Redis refuse the script
 # before it starts. So it writes everything or nothing, and running it twice is a conflict, not a double count.
 _COMMIT = """#!lua
-local call, claims = redis.call, tonumber(ARGV[1])
+local call, updates = redis.call, tonumber(ARGV[1])
 local function set(name, value, ttl)
   if ttl == '0' then call('SET', name, value) else call('SET', name, value, 'EX', ttl) end
 end
-for i = 1, claims do
+for i = 1, updates do
   local seen = ARGV[3 * i - 1]
   if seen ~= '*' and (call('GET', KEYS[i]) or '') ~= seen then return 0 end
 end
-for i = 1, claims do set(KEYS[i], ARGV[3 * i], ARGV[3 * i + 1]) end
-for i = claims + 1, #KEYS do
-  local at = 4 * i - claims - 2
+for i = 1, updates do set(KEYS[i], ARGV[3 * i], ARGV[3 * i + 1]) end
+for i = updates + 1, #KEYS do
+  local at = 4 * i - updates - 2
   local name, seen, merged, ttl = KEYS[i], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3]
   local old = merged ~= '' and (call('GET', name) or '')
   if old == seen then
@@ -94,22 +94,22 @@ class RedisStore:
         }
         return [found[name] for name in names]
 
-    async def commit(self, claims: Sequence[CompareAndSet], appends: Sequence[Append] = ()) -> set[bytes]:
+    async def commit(self, updates: Sequence[CompareAndSet], appends: Sequence[Append] = ()) -> set[bytes]:
         try:
             if not self._connected:
                 await self._connect()
             if not self.sharded:
-                return set() if await self._call(_script(claims, appends)) else {c.name for c in claims}
+                return set() if await self._call(_script(updates, appends)) else {c.name for c in updates}
             shards: dict[bytes, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
-            for claim in claims:
-                shards[shard_of(claim.name)][0].append(claim)
+            for update in updates:
+                shards[shard_of(update.name)][0].append(update)
             for append in appends:
                 shards[shard_of(append.name)][1].append(append)
             replies = await self._on_each([_script(*writes) for writes in shards.values()])
         except _FAILURES as error:
             raise _unavailable(error) from None
         return {
-            claim.name for (own, _), done in zip(shards.values(), replies, strict=True) if not done for claim in own
+            update.name for (own, _), done in zip(shards.values(), replies, strict=True) if not done for update in own
         }
 
     async def _call(self, command: tuple[Any, ...]) -> Any:
@@ -137,15 +137,15 @@ class RedisStore:
         await self._server.aclose()
 
 
-def _script(claims: Sequence[CompareAndSet], appends: Sequence[Append]) -> tuple[Any, ...]:
-    keys = map(attrgetter("name"), chain(claims, appends))
-    claimed = chain.from_iterable(map(attrgetter("seen", "value", "ttl_seconds"), claims))
+def _script(updates: Sequence[CompareAndSet], appends: Sequence[Append]) -> tuple[Any, ...]:
+    keys = map(attrgetter("name"), chain(updates, appends))
+    compared = chain.from_iterable(map(attrgetter("seen", "value", "ttl_seconds"), updates))
     appended = chain.from_iterable(map(attrgetter("cells", "seen", "merged", "ttl_seconds"), appends))
-    return "EVAL", _COMMIT, len(claims) + len(appends), *keys, len(claims), *claimed, *appended
+    return "EVAL", _COMMIT, len(updates) + len(appends), *keys, len(updates), *compared, *appended
 
 
 def _options() -> dict[str, Any]:
-    """One immediate retry replaces a connection that died while idle. Claims make it harmless."""
+    """One immediate retry replaces a connection that died while idle. The comparisons make it harmless."""
     retry = Retry(NoBackoff(), 1, (ConnectionError,))
     return {"retry": retry, "protocol": 2, "socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": 1.0}
 

@@ -42,16 +42,16 @@ class SqliteStore:
             found = _select(self._reader, names)
         return [found.get(name) for name in names]
 
-    async def commit(self, claims: Sequence[CompareAndSet], appends: Sequence[Append] = ()) -> set[bytes]:
-        return await asyncio.get_running_loop().run_in_executor(self._writing, self._commit, claims, appends)
+    async def commit(self, updates: Sequence[CompareAndSet], appends: Sequence[Append] = ()) -> set[bytes]:
+        return await asyncio.get_running_loop().run_in_executor(self._writing, self._commit, updates, appends)
 
-    def _commit(self, claims: Sequence[CompareAndSet], appends: Sequence[Append]) -> set[bytes]:
+    def _commit(self, updates: Sequence[CompareAndSet], appends: Sequence[Append]) -> set[bytes]:
         with _available(), self._writer as database:
             database.execute("BEGIN IMMEDIATE")
-            held = _select(database, [claim.name for claim in claims] + [append.name for append in appends])
-            if any(claim.seen not in (ANYTHING, held.get(claim.name, b"")) for claim in claims):
-                return {claim.name for claim in claims}
-            writes = [(claim.name, claim.value, claim.ttl_seconds) for claim in claims]
+            held = _select(database, [update.name for update in updates] + [append.name for append in appends])
+            if any(update.seen not in (ANYTHING, held.get(update.name, b"")) for update in updates):
+                return {update.name for update in updates}
+            writes = [(update.name, update.value, update.ttl_seconds) for update in updates]
             for name, cells, seen, merged, ttl_seconds in map(astuple, appends):
                 old = held.get(name, b"")
                 held[name] = merged + old[len(seen) :] if merged and old.startswith(seen) else old + cells

@@ -1,9 +1,11 @@
-"""Totals over all traffic and for each version, kept as cells.
+"""Totals over all traffic and for each version.
 
-Every event adds to them, so a sharded store has a copy in each shard, and readers add the copies up.
+Every event adds to them, so a sharded store has a copy in each shard, and readers add the copies up. They
+are laid out as cells, so that they decay and merge as cells do, but each kind has its own names for the sums.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,93 +18,124 @@ from clickprior.store import names
 from clickprior.store.base import Append, Store
 from clickprior.store.names import SHARDS
 
-_COUNTED, _LOSS, _SHADOW, _DIFFERENCE = range(1, 5)  # the cells of a tally's record
 _HOUR = HALF_LIVES_SECONDS.index(3600.0)
 
 
-def tally_of(version: str) -> int:
-    """The name of the copy in shard 0."""
+class Kind(NamedTuple):
+    """One cell of a record of totals."""
+
+    name: int
+    dtype: np.dtype[np.void]
+
+    @classmethod
+    def of(cls, name: int, **renamed: str) -> "Kind":
+        return cls(name, np.dtype([(renamed.get(field, field), *layout) for field, *layout in CELL.descr]))
+
+    def like(self, cells: Array) -> Array:
+        """A copy of some cells, as this kind."""
+        copy = cells.copy()
+        copy["name"], copy["kind"] = self.name, 0
+        return copy.view(self.dtype)
+
+    def among(self, cells: Array) -> Array | None:
+        found = cells[cells["name"] == self.name].view(self.dtype)
+        return found[0] if len(found) else None
+
+
+TRAFFIC = Kind.of(1)
+_SCORED = Kind.of(1, expected="predicted_clicks")
+_LOSS = Kind.of(2, expected="log_loss")
+_SHADOW = Kind.of(3, impressions="ads", clicks="served_scores", expected="shadow_scores")
+_DIFFERENCE = Kind.of(4, expected="differences")
+
+TOTAL = token("total", 2) // SHARDS * SHARDS
+"""The name of the record of all traffic. Like a version's, it is that of the copy in shard 0."""
+
+
+def version_record(version: str) -> int:
     return token(version, 1) // SHARDS * SHARDS
 
 
-TOTAL = token("total", 2) // SHARDS * SHARDS
+def copies(record: int, store: Store) -> list[int]:
+    return [record + shard for shard in range(SHARDS if store.sharded else 1)]
 
 
-def copies(tally: int, store: Store) -> list[int]:
-    return [tally + shard for shard in range(SHARDS if store.sharded else 1)]
-
-
-def added_up(stored: Sequence[bytes | None]) -> dict[int, Array]:
+def _added_up(stored: Sequence[bytes | None]) -> Array:
     records, name = Records(), np.ones(1, np.uint64)
     records.load(name, [b"".join(filter(None, stored))])
-    return {int(cell["name"]): cell for cell in records.cells(name)[0]}
+    return records.cells(name)[0]
 
 
 def total_of(stored: Sequence[bytes | None]) -> Array:
     """The one cell of all traffic."""
-    return np.array([added_up(stored).get(_COUNTED, np.zeros((), CELL))], CELL)
+    cells = _added_up(stored)
+    return cells if len(cells) else np.zeros(1, CELL)
 
 
 async def read_total(store: Store) -> Array:
     return total_of(await _read_copies(store, TOTAL))
 
 
-async def _read_copies(store: Store, tally: int) -> list[bytes | None]:
+async def _read_copies(store: Store, record: int) -> list[bytes | None]:
     await store.read([names.METADATA])  # finds out whether the store is sharded
-    return await store.read(names.records(copies(tally, store)))
+    return await store.read(names.records(copies(record, store)))
 
 
-def as_total(cells: Array) -> Array:
-    return _relabelled(cells, _COUNTED, cells["expected"][:, 0])
-
-
-def for_events(cells: Array, shards: Tokens, tallies: Tokens, scores: Array) -> tuple[Tokens, Array]:
-    """What events add to the total, and to the tally of the version that scored them, if that is not 0."""
-    scored = tallies != 0
-    own, shown, score = cells[scored], cells["impressions"][scored, 0], scores[scored].clip(1e-7, 1 - 1e-7)
+def for_events(cells: Array, shards: Tokens, versions: Tokens, scores: Array) -> tuple[Tokens, Array]:
+    """What events add to the total, and to the record of the version that scored them, if that is not 0."""
+    has_score = versions != 0
+    scored, loss = _SCORED.like(cells[has_score]), _LOSS.like(cells[has_score])
+    shown, score = scored["impressions"][:, :1], scores[has_score, None].clip(1e-7, 1 - 1e-7)
+    scored["predicted_clicks"] = shown * score
     # An impression is charged as a non-click, and its click pays the difference.
-    loss = np.where(shown > 0, -np.log1p(-score), np.log1p(-score) - np.log(score))
-    added = [as_total(cells), _relabelled(own, _COUNTED, shown * score), _relabelled(own, _LOSS, loss)]
-    records = [np.uint64(TOTAL) + shards, *[tallies[scored] + shards[scored]] * 2]
-    return np.concatenate(records), np.concatenate(added, dtype=CELL, casting="no")
+    loss["log_loss"] = np.where(shown > 0, -np.log1p(-score), np.log1p(-score) - np.log(score))
+    version_copies = versions[has_score] + shards[has_score]
+    records = np.concatenate([np.uint64(TOTAL) + shards, version_copies, version_copies])
+    added = [kind.view(CELL) for kind in (TRAFFIC.like(cells), scored, loss)]
+    return records, np.concatenate(added, dtype=CELL, casting="no")
 
 
-def _relabelled(cells: Array, name: int, expected: Array) -> Array:
-    cells = cells.copy()
-    cells["name"], cells["kind"], cells["expected"] = name, 0, expected[:, None]
-    return cells
-
-
-async def add_shadowing(store: Store, version: str, sums: Array, now: float) -> None:
-    """`sums`: the number of ads, the served scores, the shadow's scores and their absolute differences."""
-    cells = np.zeros(2, CELL)
-    cells["name"], cells["first"], cells["last"], cells["impressions"] = [_SHADOW, _DIFFERENCE], now, now, sums[0]
-    cells["clicks"], cells["expected"] = sums[1], sums[2:, None]
-    (name,) = names.records([tally_of(version)])
+async def add_shadowing(store: Store, version: str, served: Array, shadow: Array, now: float) -> None:
+    """Add up the scores that the same ads got from the version that answered and from the shadow."""
+    blank = np.zeros(1, CELL)
+    blank["first"] = blank["last"] = now
+    sums, difference = _SHADOW.like(blank), _DIFFERENCE.like(blank)
+    sums["ads"], sums["served_scores"], sums["shadow_scores"] = len(served), served.sum(), shadow.sum()
+    difference["differences"] = np.abs(shadow - served).sum()
+    added = sums.tobytes() + difference.tobytes()
+    (name,) = names.records([version_record(version)])
     seen = (await store.read([name]))[0] or b""
-    merged = b"".join(cell.tobytes() for cell in added_up([seen, cells.tobytes()]).values())
-    await store.commit([], [Append(name, cells.tobytes(), seen, merged)])
+    await store.commit([], [Append(name, added, seen, _added_up([seen, added]).tobytes())])
 
 
 async def report(store: Store, version: str) -> tuple[Outcomes | None, Shadowing | None]:
-    cells = added_up(await _read_copies(store, tally_of(version)))
-    outcomes = shadowing = None
-    if (cell := cells.get(_COUNTED)) is not None:
-        clicks, predicted = cell["clicks"], cell["expected"]
-        outcomes = Outcomes(
-            impressions=cell["impressions"][0],
-            clicks=clicks[0],
-            predicted_clicks=predicted[0],
-            log_loss=cells[_LOSS]["expected"][0] / max(cell["impressions"][0], 1),
-            calibration=predicted[0] / clicks[0] if clicks[0] else None,
-            recent_calibration=predicted[_HOUR] / clicks[_HOUR] if clicks[_HOUR] > 1e-6 else None,
-        )
-    if (cell := cells.get(_SHADOW)) is not None:
-        ads = cell["impressions"][0]
-        shadowing = Shadowing(
-            ads=ads,
-            mean_served_score=cell["clicks"][0] / ads,
-            mean_shadow_score=cell["expected"][0] / ads,
-            mean_difference=cells[_DIFFERENCE]["expected"][0] / ads,
-        )
-    return outcomes, shadowing
+    cells = _added_up(await _read_copies(store, version_record(version)))
+    return _outcomes(_SCORED.among(cells), _LOSS.among(cells)), _shadowing(
+        _SHADOW.among(cells), _DIFFERENCE.among(cells)
+    )
+
+
+def _outcomes(scored: Array | None, loss: Array | None) -> Outcomes | None:
+    if scored is None or loss is None:
+        return None
+    impressions, clicks, predicted = scored["impressions"], scored["clicks"], scored["predicted_clicks"]
+    return Outcomes(
+        impressions=impressions[0],
+        clicks=clicks[0],
+        predicted_clicks=predicted[0],
+        log_loss=loss["log_loss"][0] / max(impressions[0], 1),
+        calibration=predicted[0] / clicks[0] if clicks[0] else None,
+        recent_calibration=predicted[_HOUR] / clicks[_HOUR] if clicks[_HOUR] > 1e-6 else None,
+    )
+
+
+def _shadowing(sums: Array | None, difference: Array | None) -> Shadowing | None:
+    if sums is None or difference is None:
+        return None
+    ads = sums["ads"][0]
+    return Shadowing(
+        ads=ads,
+        mean_served_score=sums["served_scores"][0] / ads,
+        mean_shadow_score=sums["shadow_scores"][0] / ads,
+        mean_difference=difference["differences"][0] / ads,
+    )

@@ -9,7 +9,6 @@ import numpy as np
 from clickprior.arrays import Array
 from clickprior.attributes.fields import Fields
 from clickprior.attributes.values import token
-from clickprior.errors import FieldError
 from clickprior.events.event_log import EventLog
 from clickprior.schemas import Event
 from clickprior_training.logs.rows import POSITIONS, Rows
@@ -57,13 +56,7 @@ class LoggedEvents:
             time = np.array([event["timestamp"] for event in events], np.float64)
             click_time = np.maximum(time, [self._click_times.get(token(event["id"]), np.inf) for event in events])
             position = np.array([event.get("position") for event in events], np.float64)
-            try:
-                viewer, ad = fields.viewer_side.read(events), fields.ad_side.read(events)
-            except FieldError:  # sent before any model read the attribute, and so never checked
-                readable: Any = [
-                    {source: group.readable(event[source]) for source, group in fields} for event in events
-                ]
-                viewer, ad = fields.viewer_side.read(readable), fields.ad_side.read(readable)
+            viewer, ad = fields.viewer_side.read(events, stored=True), fields.ad_side.read(events, stored=True)
             yield Rows(
                 time,
                 click_time,

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from clickprior.features.counts import HISTORY_FEATURES
+from clickprior.features.history import HISTORY_FEATURES
 from clickprior.features.inputs import Features
 from clickprior.features.numbers import WIDTH
 from clickprior_training.network.memory import read_lists

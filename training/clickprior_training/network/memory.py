@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from clickprior.features.counts import HISTORY_FEATURES, RECENCY, SURPRISE
+from clickprior.features.history import HISTORY_FEATURES, RECENCY, SURPRISE
 from clickprior_training.network.table import Table
 
 

@@ -90,15 +90,14 @@ class Replay:
 
     def bookmark(self) -> None:
         """Going back to here or later will start from here. The counts wait on disk."""
-        records, self._bookmark = self.counts.records, (self.position, copy.copy(self._post))
-        np.savez(self._saved, records.slots, records.pool[: records.extent], records.usage, self.counts.total)
+        self._bookmark = self.position, copy.copy(self._post)
+        self.counts.save(self._saved)
 
     def seek(self, position: int) -> None:
         if self._bookmark and self._bookmark[0] <= position and not self._bookmark[0] <= self.position <= position:
             self._restart()
-            self.position, self._post, records = self._bookmark[0], copy.copy(self._bookmark[1]), self.counts.records
-            with np.load(self._saved) as saved:
-                records.slots, records.pool, records.usage, self.counts.total = saved.values()
+            self.position, self._post = self._bookmark[0], copy.copy(self._bookmark[1])
+            self.counts.restore(self._saved)
         elif position < self.position:
             self._restart()
         for rows in self.log.chunks(self.position, position, CHUNK_ROWS):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clickprior.arrays import Array, join, take
-from clickprior.features.counts import HISTORY_FEATURES
+from clickprior.features.history import HISTORY_FEATURES
 from clickprior.features.inputs import SideInputs
 from clickprior_training import ranks
 from clickprior_training.fit.calibration import fit_platt, log_losses

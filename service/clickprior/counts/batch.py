@@ -1,0 +1,148 @@
+"""Finding the cells of a batch of requests: a few viewers, each with many ads.
+
+A key with an ad column is read for every ad. Any other is the same for a whole request, so it is read once,
+into the row that has its viewer's number.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clickprior.arrays import Array, Tokens
+from clickprior.counts import cells
+from clickprior.counts.counting import Readings, read_history
+from clickprior.counts.keys import HISTORY, Keys
+from clickprior.counts.records import RecordArrays, Records, find, index_of
+from clickprior.jit import kernel, step
+
+EMPTY, UNREAD = -1, -2
+"""In place of a cell's index: nothing has been counted, or the store did not say."""
+PLACE = np.dtype([("index", "i8"), ("read_at", "f8")])
+_HINTS = 1024
+
+
+class BatchCells(NamedTuple):
+    """The cells that a batch names, and the records that hold them."""
+
+    keys: Array  # KEY
+    names: Tokens  # [keys, ads]
+    owners: Array  # [ads]: each ad's viewer, rising
+    times: Array  # [viewers]
+    viewer_hashes: Tokens  # [viewers, keys]
+    shared: RecordArrays
+    users: RecordArrays  # under `viewer_names`
+
+
+def cell_names(keys: Keys, viewer_hashes: Tokens, ad_hashes: Tokens, ad_rows: Array, owners: Array) -> Tokens:
+    """[keys, ads], for the ads at `ad_rows` of `ad_hashes`."""
+    names = np.zeros((len(keys.names), len(ad_rows)), np.uint64)
+    _cell_names(keys.table, viewer_hashes, ad_hashes, ad_rows, owners, names)
+    return names
+
+
+def stale_names(keys: Keys, shared: Records, names: Tokens, fresh_since: float) -> Tokens:
+    """The shared records among `names` that have to be read from the store."""
+    stale = np.empty(names.size, np.uint64)
+    count = _stale_names(shared.arrays.headers, keys.table, names, fresh_since, stale)
+    return np.fromiter(set(stale[:count].tolist()), np.uint64)
+
+
+def viewer_names(count: int) -> Tokens:
+    """What the users' records of a batch are loaded under, so that the next batch replaces them."""
+    return np.arange(256, 256 * count + 1, 256, dtype=np.uint64)
+
+
+def locate(batch: BatchCells) -> Array:
+    """PLACE [keys, ads]: where in its pool each cell is."""
+    places = np.empty(batch.names.shape, PLACE)
+    _locate(batch, np.zeros(_HINTS, np.int32), places)
+    return places
+
+
+def read(batch: BatchCells, places: Array, rows: int) -> Readings:
+    """The viewers' readings and histories, and the readings of as many ads as the rows have room for."""
+    readings = Readings.blank(rows, len(batch.keys), len(batch.times))
+    _read(batch, places, readings)
+    return readings
+
+
+@kernel
+def _cell_names(
+    keys: Array, viewer_hashes: Tokens, ad_hashes: Tokens, ad_rows: Array, owners: Array, names: Tokens
+) -> None:
+    for key in range(len(keys)):
+        by_ad = keys[key].by_ad
+        for row in range(len(ad_rows) if by_ad else len(viewer_hashes)):
+            viewer = viewer_hashes[owners[row] if by_ad else row, key]
+            ad = ad_hashes[ad_rows[row], key] if by_ad else keys[key].kind
+            if viewer != 0 and ad != 0:
+                names[key, row] = viewer + ad
+
+
+@kernel
+def _stale_names(headers: Array, keys: Array, names: Tokens, fresh_since: float, stale: Tokens) -> int:
+    count = 0
+    for key in range(len(keys)):
+        if not keys[key].personal:
+            for name in names[key]:
+                if name != 0 and find(headers, name).read_at <= fresh_since:
+                    stale[count] = name
+                    count += 1
+    return count
+
+
+@step
+def _user(batch: BatchCells, viewer: int) -> Any:
+    return find(batch.users.headers, np.uint64(256 * (viewer + 1)))
+
+
+@step
+def _note(place: Any, header: Any, name: Any, index: int) -> None:
+    place.read_at = header.read_at
+    if index >= 0:
+        place.index = index
+    else:
+        place.index = UNREAD if name != 0 and header.read_at == 0 else EMPTY
+
+
+@kernel
+def _locate(batch: BatchCells, hints: Array, places: Array) -> None:
+    pool, start = batch.users.pool, 0
+    for viewer in range(len(batch.times)):
+        user, stop = _user(batch, viewer), start
+        while stop < len(batch.owners) and batch.owners[stop] == viewer:
+            stop += 1
+        # Most ads are new to the user, and a hint says so without a search.
+        for index in range(user.start, user.start + user.size):
+            hints[pool[index].name % _HINTS] = index + 1
+        for key in range(len(batch.keys)):
+            first, last = (start, stop) if batch.keys[key].by_ad else (viewer, viewer + 1)
+            for row in range(first, last):
+                name = batch.names[key, row]
+                if batch.keys[key].personal:
+                    index = hints[name % _HINTS] - 1
+                    if index >= 0 and pool[index].name != name:
+                        index = index_of(user, pool, name)
+                    _note(places[key, row], user, name, index)
+                else:
+                    header = find(batch.shared.headers, name)
+                    _note(places[key, row], header, name, header.start if header.size else -1)
+        for index in range(user.start, user.start + user.size):
+            hints[pool[index].name % _HINTS] = 0
+        start = stop
+
+
+@kernel
+def _read(batch: BatchCells, places: Array, readings: Readings) -> None:
+    for viewer in range(len(batch.times)):
+        user, viewer_hash = _user(batch, viewer), batch.viewer_hashes[viewer, HISTORY]
+        read_history(user, batch.users.pool, batch.keys[HISTORY], viewer_hash, batch.times[viewer], readings, viewer)
+    for key in range(len(batch.keys)):
+        by_ad = batch.keys[key].by_ad
+        pool = batch.users.pool if batch.keys[key].personal else batch.shared.pool
+        for row in range(len(readings.counts) if by_ad else len(batch.times)):
+            index, now = places[key, row].index, batch.times[batch.owners[row] if by_ad else row]
+            if index >= 0:
+                cells.read(pool[index], now, readings.counts[row, key])
+            elif index == UNREAD:
+                readings.counts[row, key, cells.IMPRESSIONS] = cells.UNKNOWN

@@ -1,0 +1,77 @@
+"""The ads' count features for a worker, which keeps each cell's dictionary while the cell and the second last."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from clickprior.arrays import Array, Floats
+from clickprior.counts import cells
+from clickprior.counts.batch import UNREAD, BatchCells
+from clickprior.counts.records import RecordArrays
+from clickprior.features.counts import CountEncoder, Encoding, encode_reading
+from clickprior.jit import kernel
+
+_STAMP = np.dtype([("name", "u8"), ("read_at", "f8"), ("second", "f8")])
+
+
+class _Kept(NamedTuple):
+    """Beside a pool of cells: the dictionary of each, and what it was made from."""
+
+    stamps: Array
+    dictionaries: Floats
+
+
+class _Cache(NamedTuple):
+    shared: _Kept
+    users: _Kept
+    absent: Floats  # [2, priors, width]: the dictionaries of `EMPTY` and `UNREAD` cells, at those indices
+    reading: Floats  # scratch
+
+
+class CachedEncoder:
+    def __init__(self, encoder: CountEncoder) -> None:
+        self._encoder = encoder
+        blanks = np.zeros((2, encoder.keys, cells.READING), np.float32)
+        blanks[UNREAD, :, cells.IMPRESSIONS] = cells.UNKNOWN
+        absent = encoder.encode(blanks).reshape(2, len(encoder.priors), encoder.width)
+        self._cache = _Cache(self._room(1), self._room(1), absent, np.zeros(cells.READING, np.float32))
+
+    def _room(self, size: int) -> _Kept:
+        return _Kept(np.zeros(size, _STAMP), np.empty((size, self._encoder.width), np.float32))
+
+    def _beside(self, records: RecordArrays, kept: _Kept) -> _Kept:
+        extent = records.usage["cells"][0]
+        return kept if len(kept.stamps) >= extent else self._room(2 * extent)
+
+    def encode(self, batch: BatchCells, places: Array) -> Floats:
+        """[ads, priors × width], as `CountEncoder.encode` gives it."""
+        shared, users, absent, reading = self._cache
+        self._cache = _Cache(self._beside(batch.shared, shared), self._beside(batch.users, users), absent, reading)
+        weights = np.empty((len(batch.owners), *absent.shape[1:]), np.float32)
+        _encode(batch, places, self._encoder.encoding, self._cache, weights)
+        return weights.reshape(len(weights), -1)
+
+
+@kernel
+def _encode(batch: BatchCells, places: Array, encoding: Encoding, cache: _Cache, weights: Floats) -> None:
+    for field in range(len(encoding.priors)):
+        prior = encoding.priors[field]
+        personal = batch.keys[prior.key].personal
+        pool = batch.users.pool if personal else batch.shared.pool
+        stamps, dictionaries = cache.users if personal else cache.shared
+        for row in range(len(weights)):
+            place, name = places[prior.key, row], batch.names[prior.key, row]
+            if place.index < 0:
+                source = cache.absent[place.index, field]
+            else:
+                source, stamp = dictionaries[place.index], stamps[place.index]
+                second = math.floor(batch.times[batch.owners[row]])
+                if stamp.read_at != place.read_at or stamp.second != second or stamp.name != name:
+                    stamp.name, stamp.read_at, stamp.second = name, place.read_at, second
+                    cache.reading[:] = 0
+                    cells.read(pool[place.index], second, cache.reading)
+                    encode_reading(cache.reading, prior, encoding, source)
+            target = weights[row, field]
+            for entry in range(len(target)):
+                target[entry] = source[entry]

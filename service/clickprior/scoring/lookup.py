@@ -1,0 +1,79 @@
+"""Reading what a batch needs of the store, in one round trip once its ads are known."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from clickprior.arrays import Tokens
+from clickprior.counts.batch import BatchCells, cell_names, stale_names, viewer_names
+from clickprior.counts.keys import USER
+from clickprior.counts.records import Records, split
+from clickprior.scoring.batch import Batch
+from clickprior.scoring.shared_reads import SharedReads
+from clickprior.store import names
+
+FRESH_SECONDS = 0.9
+"""How long a worker keeps an ad's counts and attributes. A user's counts are read for every request."""
+MAX_RECORDS = 500_000
+_UNREAD = Records()
+
+
+class Found(NamedTuple):
+    cells: BatchCells  # good until the next `await`
+    degraded: bool
+    waited_seconds: float
+
+
+class Lookup:
+    def __init__(self, reads: SharedReads) -> None:
+        self._reads = reads
+        self._shared, self._users = Records(), Records()
+
+    def _shared_records(self) -> Records:
+        if len(self._shared) > MAX_RECORDS:
+            self._shared = Records()
+        return self._shared
+
+    async def find(self, batch: Batch) -> Found:
+        """Also brings the batch's ads up to date with the catalogue."""
+        ads, keys, shared = batch.ads, batch.ads.model.features.keys, self._shared_records()
+        viewers, viewer_hashes = len(batch.requests), keys.viewer_hashes(batch.viewers.tokens)
+        cells, revision = cell_names(keys, viewer_hashes, ads.hashes, batch.ad_rows, batch.owners), ads.revision
+
+        started = time.monotonic()
+        fresh_since = max(started - FRESH_SECONDS, 0.0)
+        stale = stale_names(keys, shared, cells, fresh_since)
+        entries = ads.catalogue.stale(ads.entries.take(batch.ad_rows), fresh_since)
+        records = names.records(np.concatenate([cells[USER, :viewers], stale]))
+        stored = await self._reads.read([*records, *map(ads.catalogue.names.__getitem__, entries.tolist())])
+        waited_seconds, degraded = time.monotonic() - started, stored is None
+        if stored and len(stale):
+            shared.load(stale, stored[viewers : len(records)], started)
+        if stored and len(entries):
+            ads.catalogue.update(entries, stored[len(records) :], started)
+
+        ads.encode(batch.ad_rows)
+        if ads.revision != revision:  # a new or changed ad may name other counts, which take a second trip
+            cells = cell_names(keys, viewer_hashes, ads.hashes, batch.ad_rows, batch.owners)
+            if stored and len(stale := stale_names(keys, shared, cells, fresh_since)):
+                again = time.monotonic()
+                degraded = not await self._read_into(shared, stale)
+                waited_seconds += time.monotonic() - again
+
+        if stored:
+            self._users.load(viewer_names(viewers), stored[:viewers], time.monotonic())
+        users = self._users if stored else _UNREAD
+        times = np.array([request.time for request in batch.requests], np.float64)
+        found = BatchCells(keys.table, cells, batch.owners, times, viewer_hashes, shared.arrays, users.arrays)
+        return Found(found, degraded, waited_seconds)
+
+    async def _read_into(self, shared: Records, stale: Tokens) -> bool:
+        started = time.monotonic()
+        if stored := await self._reads.read(names.records(stale)):
+            shared.load(stale, stored, started)
+        return stored is not None
+
+    def take_over(self, changed: Tokens, records: Records, read_at: float) -> None:
+        """Shared records that this worker has just counted, so that its own events show at once."""
+        self._shared_records().load(changed, split(*records.cells(changed)), read_at)
