@@ -74,7 +74,9 @@ class Client:
         return self._call("GET", "/model", None, ModelResponse)
 
     def _call(self, method: str, path: str, body: Any, reply: type[Reply], retry_seconds: float = 0.0) -> Reply:
-        content, give_up, pause = body and as_json(body), time.monotonic() + retry_seconds, 0.05
+        content = None if body is None else as_json(body)
+        give_up_at = time.monotonic() + retry_seconds
+        pause_seconds = 0.05
         while True:
             try:
                 response = self._http.request(method, path, content=content)
@@ -86,10 +88,10 @@ class Client:
                 problem = f"{response.status_code} {response.text}"
                 if response.status_code < 500:
                     raise InputError(f"{method} {path}: {problem}")
-            if time.monotonic() + pause > give_up:
+            if time.monotonic() + pause_seconds > give_up_at:
                 raise Unavailable(f"{method} {path}: {problem}")
-            time.sleep(pause)
-            pause = min(2 * pause, 2.0)
+            time.sleep(pause_seconds)
+            pause_seconds = min(2 * pause_seconds, 2.0)
 
     def close(self) -> None:
         self._http.close()

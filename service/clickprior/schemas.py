@@ -4,8 +4,17 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, GetPydanticSchema, Tag, ValidationError, with_config
-from pydantic_core import to_json
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    Tag,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from typing_extensions import TypedDict
 
 from clickprior.attributes.fields import Fields
@@ -18,6 +27,7 @@ _BRANCHES = ("as id", "as object", "impression", "click")
 
 _STRICT = ConfigDict(strict=True, allow_inf_nan=False)
 _CLOSED = ConfigDict(strict=True, allow_inf_nan=False, extra="forbid", cache_strings="keys")
+_ANY_VALUE = TypeAdapter[Any](Any, config=ConfigDict(ser_json_inf_nan="null"))
 
 
 def _or_else(message: str) -> GetPydanticSchema:
@@ -110,7 +120,7 @@ def scoring_body(
 
 def as_json(body: Attributes) -> bytes:
     """NumPy's values are numbers and lists, and a frame's NaN is a missing value."""
-    return to_json(body, inf_nan_mode="null", fallback=lambda value: value.tolist())
+    return _ANY_VALUE.dump_json(body, fallback=lambda value: value.tolist())
 
 
 class Request(BaseModel):

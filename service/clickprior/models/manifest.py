@@ -57,6 +57,7 @@ class Manifest(BaseModel):
 
 
 def _digest(plain: dict[str, Any]) -> str:
+    """Stored checksums are of the standard library's spacing, escapes and digits, which no other encoder gives."""
     return xxh3_128(json.dumps(plain | {"checksum": ""}, sort_keys=True).encode()).hexdigest()
 
 

@@ -1,6 +1,5 @@
 """The folder of versions, and the pointer that says which are in use."""
 
-import json
 import re
 import secrets
 import shutil
@@ -12,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
+import orjson
 from pydantic import BaseModel, Field, ValidationError
 
 from clickprior import files
@@ -86,7 +86,7 @@ class ModelStore:
 
     def metrics(self, version: str) -> Any:
         with refusing(version):
-            return json.loads(self._system.cat_file(self._path(version, METRICS)))
+            return orjson.loads(self._system.cat_file(self._path(version, METRICS)))
 
     def copy(self, version: str, manifest: Manifest, folder: Path) -> None:
         """Copy a version out, and verify the copy."""
