@@ -36,7 +36,7 @@ def main() -> None:
             (home := Path(scratch, str(number))).mkdir()
             config, settings[name] = (
                 past.changed({"log": {"click_time": click_time}}),
-                Settings(f"{home}/model_store", home / "data"),
+                Settings(model_store=f"{home}/model_store", data_dir=home / "data", redis_url=None, event_log=None),
             )
             train(config, ModelStore(settings[name].model_store))
             backfill(config, settings[name])

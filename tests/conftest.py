@@ -76,7 +76,9 @@ def any_store(request, tmp_path):
 
 
 def settings_in(folder, redis_url=None):
-    return Settings(str(folder / "model_store"), folder / "data", redis_url)
+    return Settings(
+        model_store=str(folder / "model_store"), data_dir=folder / "data", redis_url=redis_url, event_log=None
+    )
 
 
 def serving(folder, redis_url=None, *options, **more):

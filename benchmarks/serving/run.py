@@ -99,7 +99,9 @@ def other_setups(work: Workload, redis: Redis, events: Path, found: dict[str, st
             ).raise_for_status()
         million = rate(server.port, "/score", work.requests(100, catalogue=1_000_000), events)
         found["A million ads in the catalogue, drawn evenly"] = f"{million:,.0f} a second"
-    backfill(work.config, Settings(data_dir=work.scratch / "data", event_log=str(work.scratch / "empty")))
+    backfill(
+        work.config, Settings(data_dir=work.scratch / "data", redis_url=None, event_log=str(work.scratch / "empty"))
+    )
     with work.server(None, models) as server:
         found["The embedded store"] = f"{rate(server.port, '/score', work.requests(100), events):,.0f} a second"
 

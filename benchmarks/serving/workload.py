@@ -88,7 +88,7 @@ class Workload:
         """Configured as the compose file configures it, and backfilled."""
         options = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["redis"]["command"][1:]
         with Redis(self.scratch, *options, "--auto-aof-rewrite-min-size", "100gb", core=LOAD_CORE) as redis:
-            backfill(self.config, Settings(data_dir=self.scratch / "empty", redis_url=redis.url))
+            backfill(self.config, Settings(data_dir=self.scratch / "empty", redis_url=redis.url, event_log=None))
             yield redis
 
     def server(self, redis: Redis | None, models: Path, *options: str, core: int | None = SERVER_CORE) -> Server:

@@ -1,6 +1,5 @@
 """The service without HTTP, for notebooks and batch jobs."""
 
-import os
 import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -28,9 +27,11 @@ from clickprior.schemas import (
 )
 from clickprior.scoring.request import ScoringRequest
 from clickprior.service import Service
-from clickprior.settings import Settings
+from clickprior.settings import COMMON, Settings
 
 Parsed = TypeVar("Parsed", ScoringRequest, EventsRequest, AdsRequest)
+_SETTINGS = (*COMMON, "event_log", "dedupe_hours", "deadline_ms")
+_DEFAULTS = {"deadline_ms": 5000}  # a batch job would rather wait than get degraded scores
 
 
 class Scorer:
@@ -40,13 +41,9 @@ class Scorer:
         self, model_store: str | Path | None = None, data_dir: str | Path | None = None, redis_url: str | None = None
     ) -> None:
         """What is not given comes from the CLICKPRIOR_* variables, as it does for the commands."""
-        settings = Settings(
-            str(model_store or os.environ.get("CLICKPRIOR_MODEL_STORE") or Settings.model_store),
-            Path(data_dir or os.environ.get("CLICKPRIOR_DATA_DIR") or Settings.data_dir),
-            redis_url or os.environ.get("CLICKPRIOR_REDIS_URL"),
-            os.environ.get("CLICKPRIOR_EVENT_LOG"),
-            deadline_ms=5000,
-        )
+        arguments = {"model_store": model_store, "data_dir": data_dir, "redis_url": redis_url}
+        given = {name: str(value) for name, value in arguments.items() if value}
+        settings = Settings.read(_SETTINGS, given, _DEFAULTS)
         self._service = Service(settings)
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())

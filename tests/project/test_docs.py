@@ -88,8 +88,9 @@ def test_the_config_page_has_a_valid_example_and_every_key():
 
 
 def test_every_setting_is_documented_and_in_the_help():
-    text, usage = (ROOT / "docs/operating.md").read_text(), run("serve", "--help").stdout
-    for name in Settings.__dataclass_fields__:
+    text = (ROOT / "docs/operating.md").read_text()
+    usage = run("serve", "--help").stdout + run("train", "--help").stdout
+    for name in Settings.model_fields:
         option = f"--{name.replace('_', '-')}"
         assert option in usage
         assert option in text or f"CLICKPRIOR_{name.upper()}" in text

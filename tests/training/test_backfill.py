@@ -1,6 +1,5 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -73,7 +72,7 @@ def test_a_backfill_cut_short_finishes_exactly(log, tmp_path, monkeypatch):
 def test_counts_and_catalogue_are_rebuilt_after_redis_is_lost(log, trained, home, dedupe_hours):
     events = log.events(log.rows.slice(19_200, 2000))
     with Redis(home) as redis, serving(home, redis.url) as server:
-        settings = replace(settings_in(home, redis.url), dedupe_hours=dedupe_hours)
+        settings = settings_in(home, redis.url).model_copy(update={"dedupe_hours": dedupe_hours})
         backfill(trained[1], settings)
         server.http.put("/ads", json={"ads": [{"id": "a8", "topic": 1}]})
         server.send(events[:-50])

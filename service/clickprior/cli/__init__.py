@@ -1,11 +1,19 @@
-"""The command: the only layer that prints. Commands import what they need, so that `--help` is quick."""
+"""The commands, grouped by job: the only layer that prints.
+
+`options` turns settings into options, and `console` draws progress and tables. A command imports what it needs when
+it runs, so that `--help` is quick.
+
+May import: `counts`, `http`, `models`, `store`, `clickprior_training.backfill`, `clickprior_training.compare`,
+`clickprior_training.demo`, `clickprior_training.init`, `clickprior_training.predict`, `clickprior_training.prepare`,
+`clickprior_training.retrain`, `clickprior_training.train`, `rich`, `typer`.
+"""
 
 import signal
 import sys
 
 import typer
 
-from clickprior.cli import learning, models, serving
+from clickprior.cli import evaluating, history, models, serving, starting, training
 from clickprior.errors import ClickpriorError
 
 app = typer.Typer(
@@ -17,14 +25,14 @@ app = typer.Typer(
 )
 for command in (
     serving.demo,
-    learning.init,
-    learning.train,
-    learning.predict,
-    learning.compare,
-    learning.backfill,
+    starting.init,
+    training.train,
+    evaluating.predict,
+    evaluating.compare,
+    history.backfill,
     serving.serve,
-    learning.retrain,
-    learning.simulate,
+    training.retrain,
+    starting.simulate,
     serving.prepare,
 ):
     app.command()(command)

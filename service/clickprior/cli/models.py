@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from clickprior.cli.options import DataDir, Models, RedisUrl
+from clickprior.cli.options import with_settings
 from clickprior.errors import InputError, ModelError, Unavailable
 from clickprior.settings import Settings
 
@@ -15,25 +15,25 @@ Off = Annotated[bool, typer.Option("--off", help="End it.")]
 
 
 @app.command("list")
-def list_versions(
-    model_store: Models = Settings.model_store, data_dir: DataDir = Settings.data_dir, redis_url: RedisUrl = None
-) -> None:
+@with_settings()
+def list_versions(settings: Settings) -> None:
     """Show each version's state, its held-out metrics, and how its scores have turned out live."""
     from clickprior.cli import console
     from clickprior.models.model_store import ModelStore
     from clickprior.store import totals as tallies
     from clickprior.store import with_store
 
-    models = ModelStore(model_store)
+    models = ModelStore(settings.model_store)
     versions, pointer = models.versions(), models.pointer()
     if not versions:
-        return console.say(f"{model_store} has no versions. Run `clickprior train CONFIG`, or check --model-store.")
+        console.say(f"{settings.model_store} has no versions. Run `clickprior train CONFIG`, or check --model-store.")
+        return
 
     async def reports(store: Any) -> dict[str, Any]:
         return {version: await tallies.report(store, version) for version in versions}
 
     try:
-        live = with_store(Settings(model_store, data_dir, redis_url), reports)
+        live = with_store(settings, reports)
     except Unavailable as error:
         live = {}
         console.say(f"Live figures are left out. {error}")
@@ -61,53 +61,46 @@ def list_versions(
 
 
 @app.command()
-def promote(
-    version: Version,
-    model_store: Models = Settings.model_store,
-    data_dir: DataDir = Settings.data_dir,
-    redis_url: RedisUrl = None,
-) -> None:
+@with_settings()
+def promote(settings: Settings, version: Version) -> None:
     """Check a version and make it live. Workers follow within two seconds."""
     from clickprior.models import promotion
 
-    promotion.promote(Settings(model_store, data_dir, redis_url), version)
+    promotion.promote(settings, version)
     print(f"{version} is live.")
 
 
 @app.command()
-def rollback(
-    model_store: Models = Settings.model_store, data_dir: DataDir = Settings.data_dir, redis_url: RedisUrl = None
-) -> None:
+@with_settings()
+def rollback(settings: Settings) -> None:
     """Go back to the version that was live before this one."""
     from clickprior.models import promotion
 
-    print(f"{promotion.rollback(Settings(model_store, data_dir, redis_url))} is live.")
+    print(f"{promotion.rollback(settings)} is live.")
 
 
 @app.command()
+@with_settings()
 def shadow(
+    settings: Settings,
     version: Trial = None,
     share: Annotated[float, typer.Option(help="Of requests.", min=0, max=1)] = 0.1,
     off: Off = False,
-    model_store: Models = Settings.model_store,
-    data_dir: DataDir = Settings.data_dir,
-    redis_url: RedisUrl = None,
 ) -> None:
     """Score a sample of requests with a second version too, after they have been answered."""
-    _try_out(Settings(model_store, data_dir, redis_url), "shadow", version, share, off)
+    _try_out(settings, "shadow", version, share, off)
 
 
 @app.command()
+@with_settings()
 def canary(
+    settings: Settings,
     version: Trial = None,
     share: Annotated[float, typer.Option(help="Of users.", min=0, max=1)] = 0.05,
     off: Off = False,
-    model_store: Models = Settings.model_store,
-    data_dir: DataDir = Settings.data_dir,
-    redis_url: RedisUrl = None,
 ) -> None:
     """Answer a stable share of users with a second version."""
-    _try_out(Settings(model_store, data_dir, redis_url), "canary", version, share, off)
+    _try_out(settings, "canary", version, share, off)
 
 
 def _try_out(settings: Settings, role: str, version: str | None, share: float, off: bool) -> None:
@@ -120,14 +113,13 @@ def _try_out(settings: Settings, role: str, version: str | None, share: float, o
 
 
 @app.command()
+@with_settings()
 def prune(
+    settings: Settings,
     keep: Annotated[int, typer.Option(help="How many of the newest versions stay.", min=0)] = 5,
-    model_store: Models = Settings.model_store,
-    data_dir: DataDir = Settings.data_dir,
-    redis_url: RedisUrl = None,
 ) -> None:
     """Delete old versions, but never one in use or the rollback target."""
     from clickprior.models import promotion
 
-    removed = promotion.prune(Settings(model_store), keep)
+    removed = promotion.prune(settings, keep)
     print("\n".join(f"Deleted {version}." for version in removed) or "There is nothing to delete.")

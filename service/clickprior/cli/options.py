@@ -1,30 +1,59 @@
-"""Options that several commands take."""
+"""How settings become options, and the arguments that several commands take."""
 
+import functools
+import inspect
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from clickprior.settings import COMMON, SettingError, Settings, variable_name
 
-def option(name: str, text: str, **more: Any) -> Any:
-    """An option that is also a CLICKPRIOR_* variable."""
-    variable = "CLICKPRIOR_" + name.upper().replace("-", "_")
-    return typer.Option(f"--{name}", envvar=variable, help=text, **more)
-
-
+Command = Callable[..., None]
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The log's TOML config; `init` writes one.")]
-Models = Annotated[str, option("model-store", "The folder or s3:// URL of model versions.")]
-DataDir = Annotated[Path, option("data-dir", "Holds the embedded store, the event log and working copies of models.")]
-RedisUrl = Annotated[
-    str | None, option("redis-url", "Redis, Valkey, Sentinel or Cluster. Without it: the embedded store.")
-]
-EventLog = Annotated[str | None, option("event-log", "A folder or s3:// URL for the event log, if not in --data-dir.")]
-DedupeHours = Annotated[
-    float, option("dedupe-hours", "How long an event's id is remembered, to refuse repeats and to join clicks.", min=0)
-]
-Device = Annotated[str, option("device", "Where to train: cpu, or cuda.")]
-Host = Annotated[str, option("host", "The address to listen on. Any but loopback needs a key, or --no-api-key.")]
-Port = Annotated[int, option("port", "The port to listen on.", min=1, max=65535)]
-Workers = Annotated[int, option("workers", "Processes. One keeps one core busy.", min=1)]
-ApiKey = Annotated[str | None, option("api-key", "May call everything. Prefer the variable: options show in `ps`.")]
-NoApiKey = Annotated[bool, option("no-api-key", "Listen beyond loopback without a key.")]
+
+
+def with_settings(*more: str, defaults: Mapping[str, object] | None = None) -> Callable[[Command], Command]:
+    """Give a command an option for each common setting and each of `more`. It receives them as `settings`."""
+    names = (*COMMON, *more)
+    options = [_option(name, defaults or {}) for name in names]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            given = {name: arguments.pop(name) for name in names}
+            command(settings=_validated(given), **arguments)
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
+        parameters = [*own, *options]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+def _option(name: str, defaults: Mapping[str, object]) -> inspect.Parameter:
+    field = Settings.model_fields[name]
+    lowest = next((bound.ge for bound in field.metadata if hasattr(bound, "ge")), None)
+    highest = next((bound.le for bound in field.metadata if hasattr(bound, "le")), None)
+    option = typer.Option(_flag(name), envvar=variable_name(name), help=field.description, min=lowest, max=highest)
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=defaults.get(name, field.default),
+        annotation=Annotated[field.annotation, option],
+    )
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _validated(given: Mapping[str, object]) -> Settings:
+    try:
+        return Settings.read(given.keys(), given)
+    except SettingError as error:
+        hint = f"{_flag(error.name)} or {variable_name(error.name)}"
+        raise typer.BadParameter(f"{error.problem}.", param_hint=hint) from None

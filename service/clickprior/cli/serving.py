@@ -1,80 +1,54 @@
 """The commands that start the service."""
 
-import json
 import threading
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from clickprior.cli.options import (
-    ApiKey,
-    DataDir,
-    DedupeHours,
-    EventLog,
-    Host,
-    Models,
-    NoApiKey,
-    Port,
-    RedisUrl,
-    Workers,
-    option,
-)
+from clickprior.cli.options import with_settings
 from clickprior.settings import Settings
 
+_SERVING = (
+    "event_log",
+    "host",
+    "port",
+    "workers",
+    "api_key",
+    "scoring_key",
+    "no_api_key",
+    "deadline_ms",
+    "max_in_flight",
+    "dedupe_hours",
+)
 
-def serve(
-    host: Host = "127.0.0.1",
-    port: Port = 8000,
-    workers: Workers = 1,
-    model_store: Models = Settings.model_store,
-    data_dir: DataDir = Settings.data_dir,
-    redis_url: RedisUrl = None,
-    event_log: EventLog = None,
-    api_key: ApiKey = None,
-    scoring_key: Annotated[str | None, option("scoring-key", "May score and read, but not write.")] = None,
-    no_api_key: NoApiKey = False,
-    deadline_ms: Annotated[
-        float, option("deadline-ms", "How long scoring waits for the store before it answers degraded.", min=1)
-    ] = Settings.deadline_ms,
-    max_in_flight: Annotated[
-        int, option("max-in-flight", "Requests that a worker holds for each route. More get a 503.", min=1)
-    ] = Settings.max_in_flight,
-    dedupe_hours: DedupeHours = Settings.dedupe_hours,
-) -> None:
+
+@with_settings(*_SERVING)
+def serve(settings: Settings) -> None:
     """Serve the live version, and follow promotions."""
     from clickprior.http import server
 
-    settings = Settings(
-        model_store, data_dir, redis_url, event_log, api_key, scoring_key, deadline_ms, max_in_flight, dedupe_hours
-    )
-    server.check(settings, host, port, no_api_key)
-    server.serve(settings, host, port, workers)
+    server.check(settings)
+    server.serve(settings)
 
 
+@with_settings()
 def prepare(
+    settings: Settings,
     config: Annotated[
         Path | None, typer.Argument(envvar="CLICKPRIOR_CONFIG", help="Without it, a log is simulated.")
     ] = None,
-    model_store: Models = Settings.model_store,
-    data_dir: DataDir = Settings.data_dir,
-    redis_url: RedisUrl = None,
 ) -> None:
     """Train a first version and backfill the store, unless a version is live already."""
     from clickprior.cli import console
     from clickprior_training import prepare as first_model
 
-    console.say(first_model.prepare(config, Settings(model_store, data_dir, redis_url), console.progress))
+    console.say(first_model.prepare(config, settings, console.progress))
 
 
+@with_settings(*_SERVING, defaults={"model_store": "demo/model_store", "data_dir": Path("demo/data")})
 def demo(
-    host: Host = "127.0.0.1",
-    port: Port = 8000,
-    model_store: Models = "demo/model_store",
-    data_dir: DataDir = Path("demo/data"),
-    redis_url: RedisUrl = None,
-    api_key: ApiKey = None,
-    no_api_key: NoApiKey = False,
+    settings: Settings,
     traffic: Annotated[bool, typer.Option(help="Send simulated traffic, so that the status page is alive.")] = True,
 ) -> None:
     """Simulate an ad log, train, backfill and serve. Its files go in ./demo, apart from your own."""
@@ -83,21 +57,37 @@ def demo(
     from clickprior_training import prepare as first_model
     from clickprior_training.demo import traffic as demo_traffic
 
-    settings = Settings(model_store, data_dir, redis_url, api_key=api_key)
-    server.check(settings, host, port, no_api_key)
+    server.check(settings)
     console.say(first_model.prepare(None, settings, console.progress))
-    url = f"http://{'127.0.0.1' if host == '0.0.0.0' else f'[{host}]' if ':' in host else host}:{port}"
+    url = _own_url(settings)
+    if traffic and settings.scoring_key and not settings.api_key:
+        console.say("No traffic is simulated, because a scoring key cannot send events. Set CLICKPRIOR_API_KEY too.")
+        traffic = False
 
     def visit() -> None:
         demo_traffic.wait_for(url)
-        key = ' -H "Authorization: Bearer $CLICKPRIOR_API_KEY"' if api_key else ""
-        body = json.dumps(demo_traffic.EXAMPLE)
-        print(
-            f"\nOpen {url}, or try:\n\n  curl {url}/score -H 'Content-Type: application/json'{key} -d '{body}'\n",
-            flush=True,
-        )
+        print(f"\nOpen {url}, or try:\n\n  {_curl(settings, demo_traffic.EXAMPLE)}\n", flush=True)
         if traffic and first_model.simulated_config(settings).exists():
-            demo_traffic.send(url, api_key)
+            demo_traffic.send(url, settings.api_key)
 
     threading.Thread(target=visit, daemon=True).start()
-    server.serve(settings, host, port, workers=1)
+    server.serve(settings)
+
+
+def _own_url(settings: Settings) -> str:
+    host = "127.0.0.1" if settings.host == "0.0.0.0" else settings.host
+    if ":" in host:
+        host = f"[{host}]"
+    return f"http://{host}:{settings.port}"
+
+
+def _curl(settings: Settings, body: object) -> str:
+    """It names the key's variable, so that the key itself is not printed."""
+    import orjson
+
+    words = ["curl", f"{_own_url(settings)}/score", "-H 'Content-Type: application/json'"]
+    if settings.api_key or settings.scoring_key:
+        variable = "CLICKPRIOR_API_KEY" if settings.api_key else "CLICKPRIOR_SCORING_KEY"
+        words.append(f'-H "Authorization: Bearer ${variable}"')
+    words.append(f"-d '{orjson.dumps(body).decode()}'")
+    return " ".join(words)

@@ -60,7 +60,7 @@ class App(FastAPI):
 
 
 def create_app(settings: Settings | None = None) -> App:
-    settings = settings or Settings.inherited()
+    settings = settings or Settings()
     service = Service(settings)
     metrics = Metrics(service.meter)
 

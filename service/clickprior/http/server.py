@@ -16,11 +16,13 @@ from clickprior.settings import Settings
 from clickprior.store import with_store
 
 
-def check(settings: Settings, host: str, port: int, no_key: bool) -> None:
+def check(settings: Settings) -> None:
     """Find mistakes here, where they make one clear message, and not in each worker."""
+    host, port = settings.host, settings.port
+    guarded = settings.api_key or settings.scoring_key or settings.no_api_key
     try:
         family, *_, address = socket.getaddrinfo(host or None, port, flags=socket.AI_PASSIVE)[0]
-        if not (ip_address(address[0]).is_loopback or settings.api_key or settings.scoring_key or no_key):
+        if not (ip_address(address[0]).is_loopback or guarded):
             raise InputError(
                 f"Listening on {host} lets others reach the service. Set CLICKPRIOR_API_KEY, "
                 "or pass --no-api-key if something else guards the port."
@@ -33,8 +35,8 @@ def check(settings: Settings, host: str, port: int, no_key: bool) -> None:
     with_store(settings, lambda store: store.read([]))
 
 
-def serve(settings: Settings, host: str, port: int, workers: int) -> None:
-    settings.bequeath()
+def serve(settings: Settings) -> None:
+    settings.export()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once it has drained
     with TemporaryDirectory(prefix="clickprior-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
@@ -42,9 +44,9 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         uvicorn.run(
             "clickprior.http.app:create_app",
             factory=True,
-            host=host,
-            port=port,
-            workers=workers,
+            host=settings.host,
+            port=settings.port,
+            workers=settings.workers,
             log_config=logs.CONFIG,
             access_log=False,
             proxy_headers=False,

@@ -1,0 +1,81 @@
+"""The commands that publish a version."""
+
+import re
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from clickprior.cli.options import ConfigPath, with_settings
+from clickprior.errors import ClickpriorError, InputError
+from clickprior.settings import Settings
+
+REFUSED = 3
+"""The exit code of a retraining whose candidate did not pass the gate."""
+
+
+@with_settings("device")
+def train(
+    settings: Settings,
+    config: ConfigPath,
+) -> None:
+    """Train a new version, and print its name. The first version goes live."""
+    from clickprior.cli import console
+    from clickprior.models.model_store import ModelStore
+    from clickprior_training import train as training
+    from clickprior_training.init.drafting import read_config
+
+    models = ModelStore(settings.model_store)
+    checkpoints = settings.data_dir / "checkpoints"
+    trained = training.train(read_config(config), models, console.progress, settings.device, checkpoints)
+    if trained is None:  # a rank other than the first
+        return
+    console.slices(trained.metrics)
+    console.say(f"Report: {settings.model_store}/{trained.version}/report.html")
+    if models.pointer().live != trained.version:
+        console.say(f"Another version is live. To switch: clickprior models promote {trained.version}")
+    print(trained.version)
+
+
+@with_settings("event_log", "device")
+def retrain(
+    settings: Settings,
+    config: Annotated[Path | None, typer.Argument(help="Without it: the config that the live version had.")] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start afresh, not from the live version's weights.")] = False,
+    window: Annotated[str, typer.Option(help="How long after its impression a click still makes it a click.")] = "1h",
+    every: Annotated[str | None, typer.Option(help="Repeat at this interval, such as 30m, 1h or 1d.")] = None,
+) -> None:
+    """Train on what the service has logged, and promote if the gate passes. Exits with 3 if it does not."""
+    from clickprior.cli import console
+    from clickprior_training import retrain as retraining
+    from clickprior_training.init.drafting import read_config
+
+    window_seconds = _seconds(window)
+
+    def once() -> bool:
+        given = read_config(config) if config else None
+        outcome = retraining.retrain(settings, given, window_seconds, fresh, console.progress, settings.device)
+        console.say(outcome.summary)
+        for reason in outcome.refusals:
+            console.say(f"Refused: {reason}")
+        if outcome.version:
+            print(outcome.version, flush=True)
+        return not outcome.refusals
+
+    if every is None:
+        raise typer.Exit(0 if once() else REFUSED)
+    interval_seconds = max(_seconds(every), 1)
+    while True:
+        due = time.monotonic() + interval_seconds
+        try:
+            once()
+        except (ClickpriorError, OSError) as error:
+            console.say(f"Error: {error}")
+        time.sleep(max(0, due - time.monotonic()))
+
+
+def _seconds(duration: str) -> float:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", duration)):
+        raise InputError(f"{duration!r} is not a duration. Write it like 90s, 30m, 1h or 1d.")
+    return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}[match[2]]
