@@ -1,1 +1,7 @@
-"""HTTP: the only layer that knows status codes."""
+"""HTTP: the only layer that knows status codes.
+
+`app` declares the routes, and `route` takes a request through `access` and `admission` to its handler. `server` starts
+the workers, and `metrics` and `logs` report on them.
+
+May import: `scoring`, `service`, `store`, `fastapi`, `starlette`.
+"""

@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Mapping
+from enum import Enum, auto
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -12,27 +13,43 @@ from clickprior.settings import Settings
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
-class Access:
-    def __init__(self, settings: Settings) -> None:
-        self._api_key, self._scoring_key = (key and key.encode() for key in (settings.api_key, settings.scoring_key))
+class Access(Enum):
+    """The least that a route's caller must hold."""
 
-    def check(self, headers: Mapping[bytes, bytes], writes: bool) -> None:
+    PUBLIC = auto()
+    SCORING_KEY = auto()  # the API key will do too
+    API_KEY = auto()
+
+
+class Keys:
+    """The service's keys. Without any, it refuses only web pages from other origins."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._api_key = (settings.api_key or "").encode()
+        self._scoring_key = (settings.scoring_key or "").encode()
+
+    def check(self, headers: Mapping[bytes, bytes], needed: Access) -> None:
+        if needed is Access.PUBLIC:
+            return
         if self._api_key or self._scoring_key:
-            self._check_key(headers.get(b"authorization", b""), writes)
+            self._check_key(headers.get(b"authorization", b""), needed)
         elif b"origin" in headers and not _is_own_page(headers[b"origin"], headers.get(b"host", b"")):
             raise HTTPException(403, "A web page from another origin may not call this service.")
 
-    def _check_key(self, authorization: bytes, writes: bool) -> None:
+    def _check_key(self, authorization: bytes, needed: Access) -> None:
         scheme, _, given = authorization.partition(b" ")
-        full, scoring = (
-            bool(key) and hmac.compare_digest(given.strip(), key or b"") for key in (self._api_key, self._scoring_key)
-        )
         if scheme.lower() != b"bearer":
             raise HTTPException(401, "Send a key as `Authorization: Bearer KEY`.", _CHALLENGE)
-        if not (full or scoring):
+        if _matches(given, self._api_key):
+            return
+        if not _matches(given, self._scoring_key):
             raise HTTPException(401, "The key is wrong.", _CHALLENGE)
-        if writes and not full:
+        if needed is not Access.SCORING_KEY:
             raise HTTPException(403, "A scoring key cannot write. Use the API key.")
+
+
+def _matches(given: bytes, key: bytes) -> bool:
+    return bool(key) and hmac.compare_digest(given.strip(), key)
 
 
 def _is_own_page(origin: bytes, host: bytes) -> bool:

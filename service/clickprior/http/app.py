@@ -3,20 +3,22 @@
 import asyncio
 import gc
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib import metadata, resources
 from typing import Annotated, Any
 
-from fastapi import Body, FastAPI, HTTPException, Request, Response
-from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi import Body, FastAPI, HTTPException, Response
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from pydantic import GetPydanticSchema
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clickprior import schemas
+from clickprior.http.access import Access
 from clickprior.http.logs import request_id
 from clickprior.http.metrics import Metrics
-from clickprior.http.route import Door, JsonRoute
+from clickprior.http.route import Handler, JsonRoute, Parser, PlainRoute, RouteContext
 from clickprior.scoring.request import ScoringRequest
 from clickprior.service import Service
 from clickprior.settings import Settings
@@ -45,13 +47,41 @@ _PAGE_POLICY = "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'
 
 
 class App(FastAPI):
-    door: Door
-    direct: dict[tuple[str, str], ASGIApp]
+    """Routes are added with `json_route` or `plain_route`, and neither has a default for `access`."""
+
+    def __init__(self, context: RouteContext, **options: Any) -> None:
+        # FastAPI's own pages would be routes that declare no access.
+        super().__init__(openapi_url=None, docs_url=None, redoc_url=None, **options)
+        self._context = context
+        self._direct: dict[tuple[str, str], ASGIApp] = {}
+
+    def json_route(
+        self, method: str, path: str, *, access: Access, parse: Parser | None = None, **options: Any
+    ) -> Callable[[Handler], None]:
+        """A route of the API. Its handler gets what `parse` makes of the body, then the path's parameters by name."""
+
+        def add(handler: Handler) -> None:
+            route = JsonRoute(
+                path, handler, self._context, access, parse, methods=[method], responses=_REFUSALS, **options
+            )
+            self.router.routes.append(route)
+            if not route.param_convertors:
+                self._direct[method, path] = route.app
+
+        return add
+
+    def plain_route(self, path: str, *, access: Access, **options: Any) -> Callable[[Handler], None]:
+        """A page or a probe: a GET that is never shed, and is left out of the metrics."""
+
+        def add(handler: Handler) -> None:
+            self.router.routes.append(PlainRoute(path, handler, self._context, access, methods=["GET"], **options))
+
+        return add
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """The API's routes handle their own errors, so they are entered without the middleware and the router."""
-        scope["app"] = self
-        await self.direct.get((scope.get("method", ""), scope.get("path", "")), super().__call__)(scope, receive, send)
+        """The API's routes handle their own errors, so those with a fixed path skip the middleware and the router."""
+        direct = self._direct.get((scope.get("method", ""), scope.get("path", "")))
+        await (direct or super().__call__)(scope, receive, send)
 
     def openapi(self) -> dict[str, Any]:
         schema = super().openapi()
@@ -75,76 +105,84 @@ def create_app(settings: Settings | None = None) -> App:
             yield
             reporting.cancel()
 
-    app = App(title="clickprior", version=metadata.version("clickprior"), lifespan=lifespan, redoc_url=None)
-    app.door = Door(settings, service.meter)
+    context = RouteContext(settings, service.meter)
+    app = App(context, title="clickprior", version=metadata.version("clickprior"), lifespan=lifespan)
+    _add_api(app, service)
+    _add_probes(app, service, metrics)
+    _add_pages(app)
+    return app
 
+
+def _add_api(app: App, service: Service) -> None:
+    @app.json_route(
+        "POST", "/score", access=Access.SCORING_KEY, parse=ScoringRequest.parse, response_model=schemas.ScoreResponse
+    )
     async def score(body: Score) -> dict[str, Any]:
         """Click probabilities for one user and the candidate ads. Scoring changes no count."""
         version, scores, degraded, ignored = await service.score(body)
         answer = {"request_id": request_id.get(), "model_version": version, "scores": scores, "degraded": degraded}
         return answer | {"ignored": ignored} if ignored else answer
 
+    @app.json_route("POST", "/events", access=Access.API_KEY, parse=schemas.EventsRequest.parse)
     async def events(body: Events) -> schemas.EventsResponse:
         """Log and count impressions and clicks. An event counts once however often it is sent."""
         return await service.events(body)
 
+    @app.json_route("PUT", "/ads", access=Access.API_KEY, parse=schemas.AdsRequest.parse)
     async def ads(body: Ads) -> schemas.AdsResponse:
         """Add or replace catalogue entries."""
         return await service.put_ads(body)
 
+    @app.json_route("POST", "/explain", access=Access.SCORING_KEY, parse=ScoringRequest.parse)
     async def explain(body: Score) -> schemas.ExplainResponse:
         """Scores, with each count's prior and posterior and each id's share of VELF's prior."""
         return await service.explain(body, request_id.get())
 
+    @app.json_route("GET", "/model", access=Access.SCORING_KEY)
     async def model() -> schemas.ModelResponse:
         """The versions in use, the fields that they expect, and how their scores have turned out."""
         return await service.describe()
 
-    routes: list[tuple[str, Any, Any]] = [
-        ("POST", score, schemas.ScoreResponse),
-        ("POST", events, schemas.EventsResponse),
-        ("PUT", ads, schemas.AdsResponse),
-        ("POST", explain, schemas.ExplainResponse),
-        ("GET", model, schemas.ModelResponse),
-    ]
-    for method, endpoint, response in routes:
-        app.router.add_api_route(
-            f"/{endpoint.__name__}",
-            endpoint,
-            methods=[method],
-            response_model=response,
-            responses=_REFUSALS,
-            route_class_override=JsonRoute,
-        )
-    own = [route for route in app.routes if isinstance(route, JsonRoute)]
-    app.direct = {(method, route.path): route.app for route in own for method in route.methods or ()}
 
-    @app.get("/healthz")
+def _add_probes(app: App, service: Service, metrics: Metrics) -> None:
+    @app.plain_route("/healthz", access=Access.PUBLIC)
     async def healthz() -> dict[str, str]:
         """The process answers."""
         return {"status": "ok"}
 
-    @app.get("/readyz", responses={503: _REFUSALS[503]})
+    @app.plain_route("/readyz", access=Access.PUBLIC, responses={503: _REFUSALS[503]})
     async def readyz() -> dict[str, str]:
         """A model is loaded. A store that is down does not fail this, because scoring goes on without it."""
         if (live := service.rollout.active.live) is None:
             raise HTTPException(503, "No model is live yet. GET /model says why.", {"Retry-After": "1"})
         return {"status": "ready", "model_version": live.version}
 
-    @app.get("/metrics", response_class=PlainTextResponse, responses={401: _REFUSALS[401], 403: _REFUSALS[403]})
-    async def prometheus(request: Request) -> Response:
+    @app.plain_route(
+        "/metrics",
+        access=Access.SCORING_KEY,
+        response_class=PlainTextResponse,
+        responses={401: _REFUSALS[401], 403: _REFUSALS[403]},
+    )
+    async def prometheus() -> Response:
         """Prometheus metrics, summed over this server's workers."""
-        app.door.access.check(dict(request.scope["headers"]), writes=False)
         return PlainTextResponse(metrics.render(await service.describe()), media_type="text/plain; version=0.0.4")
 
+
+def _add_pages(app: App) -> None:
     page = resources.files("clickprior.http")
 
-    @app.get("/", include_in_schema=False)
+    @app.plain_route("/", access=Access.PUBLIC, include_in_schema=False)
     async def status() -> Response:
         return HTMLResponse((page / "status.html").read_bytes(), headers={"Content-Security-Policy": _PAGE_POLICY})
 
-    @app.get("/status.js", include_in_schema=False)
+    @app.plain_route("/status.js", access=Access.PUBLIC, include_in_schema=False)
     async def status_script() -> Response:
         return Response((page / "status.js").read_bytes(), media_type="text/javascript")
 
-    return app
+    @app.plain_route("/openapi.json", access=Access.PUBLIC, include_in_schema=False)
+    async def openapi() -> Response:
+        return JSONResponse(app.openapi())
+
+    @app.plain_route("/docs", access=Access.PUBLIC, include_in_schema=False)
+    async def docs() -> Response:
+        return get_swagger_ui_html(openapi_url="/openapi.json", title=f"{app.title} - Swagger UI")

@@ -1,22 +1,22 @@
-"""The route class of the API: admission, one-pass validation, and errors as status codes."""
+"""The route classes: access, admission, one-pass validation, and errors as status codes."""
 
-import inspect
 import itertools
 import logging
 import re
 import secrets
 import time
-from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import orjson
 from fastapi import HTTPException
 from fastapi.routing import APIRoute
+from msgspec import Struct
 from pydantic import BaseModel, ValidationError
 from starlette.types import Receive, Scope, Send
 
 from clickprior.errors import ClickpriorError, FieldError
-from clickprior.http.access import Access
+from clickprior.http.access import Access, Keys
 from clickprior.http.admission import Admission
 from clickprior.http.logs import request_id
 from clickprior.meter import Meter
@@ -24,72 +24,120 @@ from clickprior.schemas import MAX_BODY_BYTES, problems
 from clickprior.settings import Settings
 
 logger = logging.getLogger("clickprior")
+Handler = Callable[..., Awaitable[Any]]
+Parser = Callable[[bytes], object]
+Headers = dict[bytes, bytes]
 _USABLE_ID = re.compile(rb"[\w.:-]{1,128}")
 _JSON = (b"content-type", b"application/json")
 
 
-class Door:
+class Reply(Struct, frozen=True, gc=False):
+    status: int
+    content: bytes
+    headers: Sequence[tuple[bytes, bytes]] = ()
+
+
+_AT_CAPACITY = Reply(503, b'{"detail":"The service is at capacity."}')
+
+
+class RouteContext:
     """What the routes of one worker share."""
 
     def __init__(self, settings: Settings, meter: Meter) -> None:
-        self.access, self.meter = Access(settings), meter
-        self.admissions = defaultdict[str, Admission](lambda: Admission(settings.max_in_flight))  # by route
-        self.ids = (b"%b-%x" % pair for pair in zip(itertools.repeat(secrets.token_hex(6).encode()), itertools.count()))
+        self.keys = Keys(settings)
+        self.meter = meter
+        self.max_in_flight = settings.max_in_flight
+        self._id_prefix = secrets.token_hex(6).encode()
+        self._id_numbers = itertools.count()
+
+    def choose_request_id(self, headers: Headers) -> bytes:
+        """The caller's, if it is fit for a log."""
+        given = headers.get(b"x-request-id")
+        if given and _USABLE_ID.fullmatch(given):
+            return given
+        return b"%b-%x" % (self._id_prefix, next(self._id_numbers))
 
 
-class JsonRoute(APIRoute):
-    """For an endpoint that takes one pydantic body, or nothing, and returns a model or plain data.
+class PlainRoute(APIRoute):
+    """FastAPI's own handling, behind a check of the caller's key."""
 
-    FastAPI derives the OpenAPI schema from the endpoint as usual. The body goes from bytes to the model in
-    one pass of pydantic, which FastAPI's general dependency solver would spend several on.
-    """
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        body = inspect.signature(self.endpoint).parameters.get("body")
-        self._validate = body and body.annotation.__origin__.parse
-        self._writes = self.path in ("/events", "/ads")
+    def __init__(self, path: str, handler: Handler, context: RouteContext, access: Access, **options: Any) -> None:
+        super().__init__(path, handler, **options)
+        self.access = access
+        self._context = context
+        self._unchecked = self.app
         self.app = self._handle
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        door: Door = scope["app"].door
-        started, given = time.perf_counter(), dict(scope["headers"])
-        own_id = given.get(b"x-request-id")
-        own_id = own_id if own_id and _USABLE_ID.fullmatch(own_id) else next(door.ids)
+        self._context.keys.check(dict(scope["headers"]), self.access)
+        await self._unchecked(scope, receive, send)
+
+
+class JsonRoute(APIRoute):
+    """For a handler that takes a parsed body, path parameters, both or neither, and returns a model or plain data.
+
+    FastAPI derives the OpenAPI schema from the handler as usual. The body goes from bytes to a typed request in
+    one pass of `parse`, which FastAPI's general dependency solver would spend several on.
+
+    Metrics and logs name the route by its template, such as `/ads/{id}`, and never by the path that was asked for.
+    """
+
+    def __init__(
+        self, path: str, handler: Handler, context: RouteContext, access: Access, parse: Parser | None, **options: Any
+    ) -> None:
+        super().__init__(path, handler, **options)
+        if (parse is None) != (self.body_field is None):
+            raise TypeError(f"{path} must declare a parser if, and only if, its handler takes a body.")
+        self.access = access
+        self._context = context
+        self._parse = parse
+        self._admission = Admission(context.max_in_flight)
+        self.app = self._handle
+
+    async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+        headers = dict(scope["headers"])
+        own_id = self._context.choose_request_id(headers)
         request_id.set(own_id.decode())
-        status, headers = 200, [_JSON, (b"x-request-id", own_id)]
         try:
-            door.access.check(given, self._writes)
-            raw = await _read(receive, given) if self._validate else b""
-            if not (admission := door.admissions[self.path]).admits(time.perf_counter()):
-                door.meter.counts["shed_requests", self.path] += 1
-                status, content = 503, b'{"detail":"The service is at capacity."}'
+            self._context.keys.check(headers, self.access)
+            body = await _read(receive, headers) if self._parse else b""
+            if self._admission.admits(time.perf_counter()):
+                reply = await self._answer(body, scope.get("path_params", {}))
+                self._context.meter.seconds[self.path_format].append(time.perf_counter() - started)
             else:
-                admission.in_flight += 1
-                try:
-                    result = await (self.endpoint(self._validate(raw)) if self._validate else self.endpoint())
-                finally:
-                    admission.in_flight -= 1
-                if isinstance(result, BaseModel):
-                    content = result.model_dump_json().encode()
-                else:
-                    content = orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY)
-                door.meter.seconds[self.path].append(time.perf_counter() - started)
+                reply = self._shed()
         except (HTTPException, ValidationError, ClickpriorError) as error:
-            status, detail, extra = _refusal(error)
-            content = orjson.dumps({"detail": detail})
-            headers += [(name.lower().encode(), value.encode()) for name, value in extra.items()]
-            # The detail of a 422 names the caller's attributes, so it goes to the caller only.
-            logger.warning("%s %s: %s", status, self.path, "invalid request" if status == 422 else detail)
-        if status == 503:
-            headers.append((b"retry-after", b"1"))
-        door.meter.counts["requests", self.path, status] += 1
-        headers.append((b"content-length", b"%d" % len(content)))
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": content})
+            reply = self._refuse(error)
+        self._context.meter.counts["requests", self.path_format, reply.status] += 1
+        await send({"type": "http.response.start", "status": reply.status, "headers": _headers_of(reply, own_id)})
+        await send({"type": "http.response.body", "body": reply.content})
+
+    async def _answer(self, body: bytes, path_parameters: dict[str, Any]) -> Reply:
+        self._admission.in_flight += 1
+        try:
+            if self._parse:
+                result = await self.endpoint(self._parse(body), **path_parameters)
+            else:
+                result = await self.endpoint(**path_parameters)
+        finally:
+            self._admission.in_flight -= 1
+        return Reply(200, _encode(result))
+
+    def _shed(self) -> Reply:
+        self._context.meter.counts["shed_requests", self.path_format] += 1
+        return _AT_CAPACITY
+
+    def _refuse(self, error: Exception) -> Reply:
+        refusal = _as_http_error(error)
+        # The detail of a 422 names the caller's attributes, so it goes to the caller only.
+        reason = "invalid request" if refusal.status_code == 422 else refusal.detail
+        logger.warning("%s %s: %s", refusal.status_code, self.path_format, reason)
+        headers = [(name.lower().encode(), value.encode()) for name, value in (refusal.headers or {}).items()]
+        return Reply(refusal.status_code, _encode({"detail": refusal.detail}), headers)
 
 
-async def _read(receive: Receive, headers: dict[bytes, bytes]) -> bytes:
+async def _read(receive: Receive, headers: Headers) -> bytes:
     chunks, size = [], 0
     while max(size, int(headers.get(b"content-length", 0))) <= MAX_BODY_BYTES:
         message = await receive()
@@ -100,11 +148,25 @@ async def _read(receive: Receive, headers: dict[bytes, bytes]) -> bytes:
     raise HTTPException(413, f"A body may have at most {MAX_BODY_BYTES:,} bytes. Send smaller batches.")
 
 
-def _refusal(error: Exception) -> tuple[int, Any, dict[str, str]]:
+def _encode(result: object) -> bytes:
+    if isinstance(result, BaseModel):
+        return result.model_dump_json().encode()
+    # Only orjson writes a float32 array with float32's digits: 0.031, where the others give 0.03099999949336052.
+    return orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _headers_of(reply: Reply, own_id: bytes) -> list[tuple[bytes, bytes]]:
+    headers = [_JSON, (b"x-request-id", own_id), (b"content-length", b"%d" % len(reply.content)), *reply.headers]
+    if reply.status == 503:
+        headers.append((b"retry-after", b"1"))
+    return headers
+
+
+def _as_http_error(error: Exception) -> HTTPException:
     if isinstance(error, HTTPException):
-        return error.status_code, error.detail, dict(error.headers or {})
+        return error
     if isinstance(error, FieldError):
-        return 422, [{"loc": ["body", *error.where], "msg": error.problem, "type": "value"}], {}
+        return HTTPException(422, [{"loc": ["body", *error.where], "msg": error.problem, "type": "value"}])
     if isinstance(error, ValidationError):
-        return 422, problems(error), {}
-    return 503, str(error), {}
+        return HTTPException(422, problems(error))
+    return HTTPException(503, str(error))
