@@ -15,7 +15,7 @@ from torch import Tensor
 from torch import distributed as dist
 
 from clickprior.arrays import Array
-from clickprior_training.network.table import Table
+from clickprior_training.network.embedding_table import EmbeddingTable
 
 Value = TypeVar("Value")
 SHARE_EVERY = 16
@@ -72,13 +72,13 @@ def summing_gradients(weights: Sequence[Tensor]) -> Iterator[None]:
 class SharedTables:
     """Keeps the ranks' tables together during one pass."""
 
-    def __init__(self, tables: Sequence[Table]) -> None:
+    def __init__(self, tables: Sequence[EmbeddingTable]) -> None:
         self._tables = list(tables) if place()[1] > 1 else []
         self._agreed = {table: torch.column_stack([table.weight, table.squares]) for table in self._tables}
         self._touched = {table: torch.zeros_like(table.squares, dtype=torch.bool) for table in self._tables}
         self._steps = 0
 
-    def note(self, touched: dict[Table, list[Tensor]]) -> None:
+    def note(self, touched: dict[EmbeddingTable, list[Tensor]]) -> None:
         for table in self._tables:
             for rows in touched[table]:
                 self._touched[table][rows] = True

@@ -7,7 +7,7 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 from clickprior_training.network.backbones import BACKBONES, wide_deep
-from clickprior_training.network.backbones.base import Shape
+from clickprior_training.network.backbones.base import Embeddings, Shape
 from clickprior_training.network.memory import Dictionaries
 from clickprior_training.network.velf import VelfIds, divergence_from
 
@@ -23,12 +23,12 @@ def pairs(v):
     return [v[i] * v[j] for i, j in combinations(range(len(v)), 2)]
 
 
-def gained(model, v):
-    return torch.cat(list(model.gains))[:, None] * v
+def gained(layer, v):
+    return torch.cat(list(layer.gains))[:, None] * v
 
 
 def deep(model, v):
-    return model.rest(whole(model.first, v))
+    return model.mlp.rest(whole(model.mlp.first, v))
 
 
 def afm(model, v):
@@ -37,7 +37,7 @@ def afm(model, v):
 
 
 def ffm(model, v):
-    towards = gained(model, v).reshape(len(v), len(v), -1)
+    towards = gained(model.stacked, v).reshape(len(v), len(v), -1)
     return whole(model.linear, v) + sum(towards[i, j] @ towards[j, i] for i, j in combinations(range(len(v)), 2))
 
 
@@ -62,9 +62,9 @@ def wide(model, v):
 
 PLAIN = {
     "lr": lambda model, v: whole(model.linear, v),
-    "fm": lambda model, v: whole(model.linear, v) + sum(pairs(gained(model, v))).sum(),
-    "deepfm": lambda model, v: whole(model.linear, v) + sum(pairs(gained(model, v))).sum() + deep(model, v),
-    "nfm": lambda model, v: whole(model.linear, v) + model.deep(sum(pairs(gained(model, v)))),
+    "fm": lambda model, v: whole(model.fm.linear, v) + sum(pairs(gained(model.fm, v))).sum(),
+    "deepfm": lambda model, v: whole(model.fm.linear, v) + sum(pairs(gained(model.fm, v))).sum() + deep(model, v),
+    "nfm": lambda model, v: whole(model.linear, v) + model.deep(sum(pairs(gained(model.pairs, v)))),
     "afm": afm,
     "ffm": ffm,
     "deep_crossing": deep_crossing,
@@ -80,12 +80,13 @@ def test_backbone(name):
     model = BACKBONES[name](SHAPE).double().eval()
     for weight in model.state_dict().values():
         weight.normal_(std=0.4)
-    parts = [
-        torch.randn(rows, fields, model.size).double() for rows, fields in zip((4, 4, 4), SHAPE.parts, strict=True)
+    sides = [
+        torch.randn(rows, fields, model.size).double()
+        for rows, fields in zip((4, 4, 4), SHAPE.side_fields, strict=True)
     ]
     rows = [ROWS[0].expand(4, -1), ROWS[1].expand(4, -1), None]
-    found = model([model.share(index, v, rows[index]) for index, v in enumerate(parts)])
-    expected = [PLAIN[name](model, torch.cat([parts[0][ad], parts[1][ad], parts[2][ad]])) for ad in range(4)]
+    found = model.finish([model.precompute(Embeddings(index, v, rows[index])) for index, v in enumerate(sides)])
+    expected = [PLAIN[name](model, torch.cat([sides[0][ad], sides[1][ad], sides[2][ad]])) for ad in range(4)]
     torch.testing.assert_close(found, torch.stack(expected))
 
 

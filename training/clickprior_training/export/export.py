@@ -1,9 +1,9 @@
 """A learner as the files of a version, checked by loading them as the service does."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from clickprior.arrays import take
 from clickprior.counts.counting import Readings
 from clickprior.errors import ModelError
-from clickprior.features.inputs import LiveInputs, SideInputs
 from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.manifest import AD_GRAPH, GRAPH, VIEWER_GRAPH, VOCABULARY
 from clickprior.models.model import AD_INPUTS, PAIR_INPUTS, TABLE, VIEWER_INPUTS, Model
 from clickprior_training.config import Config
 from clickprior_training.fit.learner import Learner
+from clickprior_training.network.backbones.base import Outputs
+from clickprior_training.network.embedding_table import EmbeddingTable
+from clickprior_training.network.inputs import InputTensors, LiveTensors, SideTensors
 from clickprior_training.network.network import Network
-from clickprior_training.network.table import Table
 from clickprior_training.replay.replay import Window
 
 TOLERANCE = 1e-5
@@ -27,120 +28,158 @@ WEIGHTS = "weights.npz"
 """With the tables, all that training needs to go on from a version."""
 
 
-def _tables(network: Network) -> dict[str, tuple[nn.Module, str]]:
+class _Buffer(NamedTuple):
+    """Where a module keeps a tensor."""
+
+    module: nn.Module
+    name: str
+
+    def get(self) -> Tensor:
+        return self.module.get_buffer(self.name)
+
+    def set(self, tensor: Tensor) -> None:
+        setattr(self.module, self.name, tensor)
+
+
+class _Graph(NamedTuple):
+    file: str
+    function: Callable[..., Outputs | Tensor]
+    inputs: dict[str, Tensor]  # an example of each, in the function's order
+    outputs: list[str]
+
+
+def _tables(network: Network) -> dict[str, _Buffer]:
     """The buffers that grow with the vocabulary, by file name. They stay outside the graphs."""
-    found: dict[str, tuple[nn.Module, str]] = {}
+    tables = {}
     for path, module in network.named_modules():
-        name = "weight" if isinstance(module, Table) else "frequency" if hasattr(module, "frequency") else None
-        if name:
-            found[f"{TABLE}{path}.{name}.npy"] = module, name
-    return found
+        if isinstance(module, EmbeddingTable):
+            tables[f"{TABLE}{path}.weight.npy"] = _Buffer(module, "weight")
+        elif hasattr(module, "frequency"):
+            tables[f"{TABLE}{path}.frequency.npy"] = _Buffer(module, "frequency")
+    return tables
+
+
+def _state_key(table_file: str) -> str:
+    return table_file.removeprefix(TABLE).removesuffix(".npy")
 
 
 class _Traced(nn.Module):
     """A function of the network, with the tables as its last inputs."""
 
-    def __init__(self, network: Network, function: Callable[..., Any]) -> None:
+    def __init__(self, network: Network, function: Callable[..., Outputs | Tensor]) -> None:
         super().__init__()
         self.network, self._function = network, function
 
-    def forward(self, *inputs: Tensor) -> Any:
+    def forward(self, *inputs: Tensor) -> Outputs | Tensor:
         tables = list(_tables(self.network).values())
-        own = [getattr(module, name) for module, name in tables]
-        for (module, name), given in zip(tables, inputs[-len(tables) :], strict=True):
-            setattr(module, name, given)
+        arguments, stand_ins = inputs[: -len(tables)], inputs[-len(tables) :]
+        originals = [table.get() for table in tables]
+        for table, stand_in in zip(tables, stand_ins, strict=True):
+            table.set(stand_in)
         try:
-            return self._function(*inputs[: -len(tables)])
+            return self._function(*arguments)
         finally:
-            for (module, name), kept in zip(tables, own, strict=True):
-                setattr(module, name, kept)
+            for table, original in zip(tables, originals, strict=True):
+                table.set(original)
 
 
-def _write_graph(
-    path: Path, network: Network, function: Callable[..., Any], inputs: dict[str, Tensor], outputs: Sequence[str]
-) -> None:
-    # Traced on stand-ins for the tables, so that export costs the same at any size.
-    inputs = {name: value * 0 if value.dtype == torch.int64 else value for name, value in inputs.items()}
-    tables = {
-        name: getattr(*place)[: None if "crosses" in name else 2].clone() for name, place in _tables(network).items()
-    }
-    axes = {name: {0: f"{name}_rows"} for name in [*inputs, *tables, *outputs]}
-    for name in inputs:
+def _write_graph(folder: Path, network: Network, graph: _Graph) -> None:
+    # Traced on the first rows of each table, so that export costs the same at any size. So every index is 0.
+    inputs = {name: value * 0 if value.dtype == torch.int64 else value for name, value in graph.inputs.items()}
+    tables = {}
+    for name, table in _tables(network).items():
+        hashed = "crosses" in name  # its indices are worked out in the graph, and may be any of its rows
+        tables[name] = (table.get() if hashed else table.get()[:2]).clone()
+    axes = {name: {0: f"{name}_rows"} for name in [*inputs, *tables, *graph.outputs]}
+    for name, example in inputs.items():
         if name.endswith(("_items", "_weights", "_history", "_recollections")):
-            axes[name][inputs[name].ndim - 1] = f"{name}_width"
+            axes[name][example.ndim - 1] = f"{name}_width"
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
-            _Traced(network, function).eval(),
+            _Traced(network, graph.function).eval(),
             (*inputs.values(), *tables.values()),
-            str(path),
+            str(folder / graph.file),
             input_names=[*inputs, *tables],
-            output_names=list(outputs),
+            output_names=graph.outputs,
             dynamic_axes=axes,
             opset_version=18,
             dynamo=False,
         )
 
 
+def _graphs(network: Network, example: InputTensors) -> list[_Graph]:
+    """The two towers, each with its id's gate as a last output, and the graph that joins their outputs."""
+    with torch.no_grad():
+        viewer_outputs = network.viewer_tower(example.viewer, example.live)
+        ad_outputs = network.ad_tower(example.ad)
+    # These are the names that stored graphs have for the towers' outputs.
+    viewer_names = [f"view_{index}" for index in range(len(viewer_outputs))]
+    ad_names = [f"summary_{index}" for index in range(len(ad_outputs))]
+
+    def viewer_graph(*inputs: Tensor) -> Outputs:
+        split = len(SideTensors._fields)
+        viewer, live = SideTensors(*inputs[:split]), LiveTensors(*inputs[split:])
+        return *network.viewer_tower(viewer, live), network.viewer(viewer, network.categories).gate
+
+    def ad_graph(*inputs: Tensor) -> Outputs:
+        ad = SideTensors(*inputs)
+        return *network.ad_tower(ad), network.ad(ad, network.categories).gate
+
+    def main_graph(owners: Tensor, pair_counts: Tensor, *outputs: Tensor) -> Tensor:
+        """`owners` [pairs] says which viewer each pair has."""
+        of_viewers, of_ads = outputs[: len(viewer_names)], outputs[len(viewer_names) :]
+        of_owners = tuple(output.index_select(0, owners) for output in of_viewers)
+        return network.calibrate(network.logit(of_owners, of_ads, pair_counts))
+
+    viewer_inputs = dict(zip(VIEWER_INPUTS, [*example.viewer, *example.live], strict=True))
+    ad_inputs = dict(zip(AD_INPUTS, example.ad, strict=True))
+    owners = torch.arange(len(example.pair_counts))
+    main_inputs = dict(zip(PAIR_INPUTS, [owners, example.pair_counts], strict=True))
+    main_inputs.update(zip(viewer_names, viewer_outputs, strict=True))
+    main_inputs.update(zip(ad_names, ad_outputs, strict=True))
+    return [
+        _Graph(VIEWER_GRAPH, viewer_graph, viewer_inputs, [*viewer_names, "user_gate"]),
+        _Graph(AD_GRAPH, ad_graph, ad_inputs, [*ad_names, "ad_gate"]),
+        _Graph(GRAPH, main_graph, main_inputs, ["probability"]),
+    ]
+
+
 def export(learner: Learner, folder: Path, sample: Window) -> None:
     network, features = learner.network.cpu().eval(), learner.features
     rows, readings = take(sample, np.arange(3) % len(sample.rows.time))
-    inputs: Any = network.tensors(features.inputs(rows.viewer, rows.ad, readings))
-    with torch.no_grad():
-        view, summary = network.viewer_tower(inputs.viewer, inputs.live), network.ad_tower(inputs.ad)
-    view_names, summary_names = (
-        [f"{name}_{n}" for n in range(len(own))] for name, own in (("view", view), ("summary", summary))
-    )
-
-    def viewer_graph(*given: Any) -> tuple[Tensor, ...]:
-        viewer = SideInputs(*given[:4])
-        return *network.viewer_tower(viewer, LiveInputs(*given[4:])), network.viewer(viewer, network.categories)[1]
-
-    def ad_graph(*ad: Any) -> tuple[Tensor, ...]:
-        return *network.ad_tower(SideInputs(*ad)), network.ad(SideInputs(*ad), network.categories)[1]
-
-    def main_graph(owners: Tensor, pair_counts: Tensor, *shares: Tensor) -> Tensor:
-        views = tuple(part.index_select(0, owners) for part in shares[: len(view)])
-        return network.calibrate(network.logit(views, shares[len(view) :], pair_counts))
-
-    graphs: list[tuple[str, Callable[..., Any], list[str], list[Tensor], list[str]]] = [
-        (VIEWER_GRAPH, viewer_graph, VIEWER_INPUTS, [*inputs.viewer, *inputs.live], [*view_names, "user_gate"]),
-        (AD_GRAPH, ad_graph, AD_INPUTS, inputs.ad, [*summary_names, "ad_gate"]),
-        (
-            GRAPH,
-            main_graph,
-            [*PAIR_INPUTS, *view_names, *summary_names],
-            [torch.arange(3), inputs.pair_counts, *view, *summary],
-            ["probability"],
-        ),
-    ]
-    for name, function, names, given, outputs in graphs:
-        _write_graph(folder / name, network, function, dict(zip(names, given, strict=True)), outputs)
+    example = InputTensors.of(features.inputs(rows.viewer, rows.ad, readings), network.device)
+    for graph in _graphs(network, example):
+        _write_graph(folder, network, graph)
     np.save(folder / VOCABULARY, features.vocabulary.table)
-    tables = _tables(network)
-    for name, place in tables.items():
-        np.save(folder / name, getattr(*place).numpy())
-    rest: Any = {k: v.numpy() for k, v in network.state_dict().items() if f"{TABLE}{k}.npy" not in tables}
-    np.savez(folder / WEIGHTS, **rest)
+    state: dict[str, Any] = {key: tensor.numpy() for key, tensor in network.state_dict().items()}
+    for file in _tables(network):
+        np.save(folder / file, state.pop(_state_key(file)))
+    np.savez(folder / WEIGHTS, **state)
 
 
 def request_gap(learner: Learner, model: Model, window: Window) -> float:
     """The most that ONNX differs from torch when every row's ad is shown to the first row's viewer."""
-    (rows, (counts, history, history_counts)), first = window, np.zeros(len(window.rows.time), int)
+    rows, (counts, history, history_counts) = window
     by_ad = learner.features.keys.table["by_ad"][:, None]
-    readings = Readings(np.where(by_ad, counts, counts[:1]), history[:1], history_counts[:1])
-    served = model.score(take(rows.viewer, slice(1)), rows.ad, readings)
-    repeated = readings._replace(history=history[first], history_counts=history_counts[first])
-    trained = learner.probabilities(Window(rows._replace(viewer=take(rows.viewer, first)), repeated))
+    counts = np.where(by_ad, counts, counts[:1])
+    served = model.score(take(rows.viewer, slice(1)), rows.ad, Readings(counts, history[:1], history_counts[:1]))
+
+    first = np.zeros(len(rows.time), int)
+    repeated_rows = rows._replace(viewer=take(rows.viewer, first))
+    repeated_readings = Readings(counts, history[first], history_counts[first])
+    trained = learner.probabilities(Window(repeated_rows, repeated_readings))
     return float(np.abs(served - trained).max())
 
 
 def verify(learner: Learner, model: Model, window: Window) -> None:
     """ONNX must equal torch, for a viewer with each ad as `predict` runs it, and for one viewer and many ads."""
     size = len(window.rows.time)
-    rows, readings = sample = take(window, np.linspace(0, size - 1, min(size, 512)).astype(int))
-    gaps = [request_gap(learner, model, take(sample, np.arange(len(rows.time))[-ads:])) for ads in (1, 7, size)]
-    served = model.score(rows.viewer, rows.ad, readings)
-    if not (gap := np.max([*gaps, *np.abs(served - learner.probabilities(sample))])) <= TOLERANCE:
+    sample = take(window, np.linspace(0, size - 1, min(size, 512)).astype(int))
+    request_gaps = [request_gap(learner, model, take(sample, slice(-ads, None))) for ads in (1, 7, size)]
+    served = model.score(sample.rows.viewer, sample.rows.ad, sample.readings)
+    row_gaps = np.abs(served - learner.probabilities(sample))
+    gap = np.max([*request_gaps, *row_gaps])
+    if not gap <= TOLERANCE:  # so that NaN fails too
         raise ModelError(f"The exported model differs from the trained one by {gap:.2g}, so nothing was published.")
 
 
@@ -150,6 +189,6 @@ def resume(model: Model, config: Config, device: str = "cpu") -> Learner:
     learner.features.vocabulary = Vocabulary(np.array(model.features.vocabulary.table))
     with np.load(model.folder / WEIGHTS, allow_pickle=False) as rest:
         state = dict(rest)
-    state |= {name[len(TABLE) : -4]: np.load(model.folder / name) for name in _tables(learner.network)}
+    state |= {_state_key(file): np.load(model.folder / file) for file in _tables(learner.network)}
     learner.network.restore({name: torch.from_numpy(value) for name, value in state.items()})
     return learner

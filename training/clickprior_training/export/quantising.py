@@ -53,7 +53,7 @@ def quantise(manifest: Manifest, folder: Path, validation: Window) -> str:
         )
     finally:
         logging.disable(logging.NOTSET)
-    _narrow_summaries(folder)
+    _narrow_ad_outputs(folder)
     before, after = measured(exact), measured(Model("int8", manifest, folder))
     kept, effect = False, "the validation rows have one class, and so prove nothing"
     if before.auc and after.auc and before.calibration and after.calibration:
@@ -66,7 +66,7 @@ def quantise(manifest: Manifest, folder: Path, validation: Window) -> str:
 
 
 def _hidden_layers(graph: onnx.GraphProto) -> list[str]:
-    """The backbone's layers, and the sum of shares that leads into the first."""
+    """The backbone's layers, and the sum over the sides that leads into the first."""
     makers = {output: node for node in graph.node for output in node.output}
 
     def terms(value: str) -> Iterator[str]:
@@ -80,8 +80,8 @@ def _hidden_layers(graph: onnx.GraphProto) -> list[str]:
     return [*(node.name for node in layers), *sums]
 
 
-def _narrow_summaries(folder: Path) -> None:
-    """Where the main graph only quantises an ad's share, the ad graph does so instead.
+def _narrow_ad_outputs(folder: Path) -> None:
+    """Where the main graph only quantises one of an ad's outputs, the ad graph does so instead.
 
     A worker then keeps a quarter of the bytes for each ad, and waits that much less for memory.
     """

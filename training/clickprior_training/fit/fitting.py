@@ -23,6 +23,7 @@ from clickprior_training.fit.checkpoints import Checkpoint, Position, Saved
 from clickprior_training.fit.effects.correction import correct
 from clickprior_training.fit.learner import Learner
 from clickprior_training.fit.optimiser import Optimiser
+from clickprior_training.network.renames import with_current_names
 from clickprior_training.progress import Progress, quiet
 from clickprior_training.replay import outages, survey
 from clickprior_training.replay.dataset import Dataset
@@ -83,8 +84,8 @@ class Fitting:
         at, best = Position(), dict[str, Tensor]()
         if resumed := saved.load():
             at, tensors = resumed
-            best = tensors.get("best", {})
-            network.load_state_dict(tensors["network"])
+            best = with_current_names(tensors.get("best", {}), network)
+            network.load_state_dict(with_current_names(tensors["network"], network))
             for name, own in optimiser.state().items():
                 own.copy_(tensors["optimiser"][name])
             logger.info("Going on from a checkpoint in epoch %d.", at.epoch + 1)

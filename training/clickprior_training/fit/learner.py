@@ -12,6 +12,7 @@ from clickprior.features.inputs import Features, FeatureSpec
 from clickprior.features.vocabulary import Vocabulary
 from clickprior_training.config import Config
 from clickprior_training.logs.rows import Rows
+from clickprior_training.network.inputs import InputTensors
 from clickprior_training.network.network import Network
 from clickprior_training.replay import outages, survey
 from clickprior_training.replay.replay import Window
@@ -46,7 +47,7 @@ class Learner:
         network, rows = self.network, batch.rows
         outages.stage(batch, self.features, random)
         label, weight, position = (
-            torch.from_numpy(column).to(network.bias.device)
+            torch.from_numpy(column).to(network.device)
             for column in (rows.label, (rows.weight / unit_weight).astype(np.float32), rows.position.astype(np.int64))
         )
         logit = self._logit(batch)
@@ -56,7 +57,7 @@ class Learner:
 
     def _logit(self, window: Window) -> Tensor:
         inputs = self.features.inputs(window.rows.viewer, window.rows.ad, window.readings)
-        logit: Tensor = self.network(self.network.tensors(inputs))
+        logit: Tensor = self.network(InputTensors.of(inputs, self.network.device))
         return logit
 
     def logits(self, window: Window) -> Array:
@@ -76,5 +77,5 @@ class Learner:
         return terms * POSITION_SCALE
 
     def probabilities(self, window: Window) -> Array:
-        logits = torch.from_numpy(self.logits(window)).to(self.network.bias.device)
+        logits = torch.from_numpy(self.logits(window)).to(self.network.device)
         return self.network.calibrate(logits).cpu().numpy()

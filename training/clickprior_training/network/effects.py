@@ -1,15 +1,14 @@
 """The additive effects that correct the network, in the form in which they are served."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from clickprior.features.history import HISTORY_FEATURES
 from clickprior.features.inputs import Features
 from clickprior.features.numbers import WIDTH
+from clickprior_training.network.embedding_table import EmbeddingTable
+from clickprior_training.network.inputs import LiveTensors, SideTensors
 from clickprior_training.network.memory import read_lists
-from clickprior_training.network.table import Table
 
 RANK = 24
 
@@ -31,7 +30,7 @@ class Effects(nn.Module):
 
     def __init__(self, features: Features) -> None:
         super().__init__()
-        self.values = Table(RANK)
+        self.values = EmbeddingTable(RANK)
         viewer_counts, pair_counts = (
             len(own.priors) * own.width for own in (features.viewer_counts, features.pair_counts)
         )
@@ -54,19 +53,20 @@ class Effects(nn.Module):
         self.trust.fill_(1)
         self.bases[1, 0] = 1
 
-    def _side(self, inputs: Any, numbers: Tensor, base: Tensor) -> Tensor:
+    def _side(self, inputs: SideTensors, numbers: Tensor, base: Tensor) -> Tensor:
         vector: Tensor = base + self.values(inputs.rows[:, 1:]).sum(1)
         if inputs.items.shape[1]:
             vector = vector + read_lists(self.values, inputs.items, inputs.weights).sum(1)
         return vector + inputs.numbers @ numbers if len(numbers) else vector
 
-    def viewer(self, inputs: Any, live: Any, bias: Tensor) -> Tensor:
+    def viewer(self, inputs: SideTensors, live: LiveTensors, bias: Tensor) -> Tensor:
         """The network's bias is served here, where it is added once for a request."""
         first = torch.eye(1, RANK, device=bias.device)
         vector = self._side(inputs, self.viewer_numbers, self.bases[0] + self.trust * bias * first)
-        return vector + torch.cat([live.counts, live.history_features.sum(2)], 1) @ (self.viewer_slopes * first)
+        counts = torch.cat([live.counts, live.history_features.sum(2)], 1)
+        return vector + counts @ (self.viewer_slopes * first)
 
-    def ad(self, inputs: Any) -> Tensor:
+    def ad(self, inputs: SideTensors) -> Tensor:
         return self._side(inputs, self.ad_numbers, self.bases[1])
 
     def forward(self, logit: Tensor, viewer: Tensor, ad: Tensor, pair_counts: Tensor) -> Tensor:

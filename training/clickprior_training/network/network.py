@@ -1,7 +1,7 @@
 """The whole network: every field as an embedding, then a backbone."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,14 +12,18 @@ from clickprior.features.numbers import WIDTH
 from clickprior_training.config import ModelConfig
 from clickprior_training.logs.rows import POSITIONS
 from clickprior_training.network.backbones import BACKBONES
-from clickprior_training.network.backbones.base import Shape, Share
+from clickprior_training.network.backbones.base import AD, PAIR, VIEWER, Embeddings, Outputs, Shape
 from clickprior_training.network.effects import Effects
+from clickprior_training.network.embedding_table import EmbeddingTable
+from clickprior_training.network.inputs import InputTensors, LiveTensors, SideTensors
 from clickprior_training.network.memory import Dictionaries, History, read_lists
-from clickprior_training.network.table import Table
+from clickprior_training.network.renames import with_current_names
 from clickprior_training.network.velf import PlainIds, VelfIds
 
-Bundle = TypeVar("Bundle", bound=tuple[Any, ...])
-VIEWER, AD, PAIR = range(3)
+
+class Embedded(NamedTuple):
+    vectors: Tensor  # [batch, fields, size], the id's first
+    gate: Tensor  # [batch, 1]: how much of the id's embedding is its own, not its attributes' prior
 
 
 class SideEmbedding(nn.Module):
@@ -36,25 +40,43 @@ class SideEmbedding(nn.Module):
         self.numbers = Dictionaries(len(side.numbers), WIDTH, size, 0.5 if by_value else 0.03)
         self.rare = nn.Parameter(torch.randn(self.fields, size) * 0.01)  # what row 0 means, field by field
 
-    def forward(self, inputs: Any, categories: Table, history_keys: Table | None = None) -> tuple[Tensor, Tensor]:
-        """The embeddings, and how much of the id's is its own."""
-        parts = [categories(inputs.rows[:, 1:])] if len(self.side.tokens) > 1 else []
-        if self.side.lists:
-            parts.append(read_lists(categories, inputs.items, inputs.weights))
-        if self.side.numbers:
-            parts.append(self.numbers(inputs.numbers))
-        attributes = torch.cat(parts, 1) if parts else None
-        described = self.rare[:1] if attributes is None or not self.described_by else attributes
-        if 0 < len(self.described_by) < self.fields - 1:  # the context says nothing of who the user is
-            described = described[:, self.described_by]
-        own, gate = self.ids(inputs.rows[:, 0], described)
+    def forward(
+        self, inputs: SideTensors, categories: EmbeddingTable, history_keys: EmbeddingTable | None = None
+    ) -> Embedded:
+        attributes = self._attributes(inputs, categories)
+        id_vector, gate = self.ids(inputs.rows[:, 0], self._description(attributes))
         if history_keys:
-            own = own + history_keys(inputs.rows[:, 0])
-        return (own[:, None] if attributes is None else torch.cat([own[:, None], attributes], 1)) + self.rare, gate
+            id_vector = id_vector + history_keys(inputs.rows[:, 0])
+        vectors = id_vector[:, None]
+        if attributes is not None:
+            vectors = torch.cat([vectors, attributes], 1)
+        return Embedded(vectors + self.rare, gate)
+
+    def _attributes(self, inputs: SideTensors, categories: EmbeddingTable) -> Tensor | None:
+        """Every field but the id, as [batch, fields − 1, size]."""
+        vectors = []
+        if len(self.side.tokens) > 1:
+            vectors.append(categories(inputs.rows[:, 1:]))
+        if self.side.lists:
+            vectors.append(read_lists(categories, inputs.items, inputs.weights))
+        if self.side.numbers:
+            vectors.append(self.numbers(inputs.numbers))
+        return torch.cat(vectors, 1) if vectors else None
+
+    def _description(self, attributes: Tensor | None) -> Tensor:
+        """What the id's prior is worked out from. The context says nothing of who the user is."""
+        if attributes is None or not self.described_by:
+            return self.rare[:1]
+        if len(self.described_by) < self.fields - 1:
+            return attributes[:, self.described_by]
+        return attributes
 
 
 class Network(nn.Module):
-    """A service works out the viewer's part (`view`) once for a request, and the ad's (`ad_tower`) once for an ad."""
+    """A service runs `viewer_tower` once for a request, `ad_tower` once for an ad, and `logit` for each pair.
+
+    A tower's outputs are the backbone's and then, except while the network learns, the side's vector of effects.
+    """
 
     calibration: Tensor
 
@@ -62,12 +84,13 @@ class Network(nn.Module):
         super().__init__()
         viewer, ad, history = features.viewer_side, features.ad_side, features.spec.history
         viewer_keys, pair_keys = len(features.viewer_counts.priors), len(features.pair_counts.priors)
-        counts = [len(side.tokens + side.lists + side.numbers) for side in (viewer, ad)]
-        parts = [counts[0] + viewer_keys + History.FIELDS * history, counts[1], pair_keys]
-        shape = Shape([part for part in parts if part], config.embedding_size, config.hidden)
+        viewer_fields, ad_fields = (len(side.tokens + side.lists + side.numbers) for side in (viewer, ad))
+        viewer_fields += viewer_keys + (History.FIELDS if history else 0)
+        side_fields = [fields for fields in (viewer_fields, ad_fields, pair_keys) if fields]
+        shape = Shape(side_fields, config.embedding_size, config.hidden)
         self.backbone = BACKBONES[config.name](shape)
         size = self.backbone.size
-        self.categories = Table(size, spread=0.02)
+        self.categories = EmbeddingTable(size, spread=0.02)
         self.viewer, self.ad = SideEmbedding(viewer, size, config), SideEmbedding(ad, size, config)
         self.viewer_counts = Dictionaries(viewer_keys, features.viewer_counts.width, size)
         self.pair_counts = Dictionaries(pair_keys, features.pair_counts.width, size)
@@ -77,41 +100,62 @@ class Network(nn.Module):
         self.bias = nn.Parameter(torch.zeros(()))
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
 
-    def viewer_tower(self, viewer: Any, live: Any) -> Share:
-        fields = [self.viewer(viewer, self.categories)[0]]
+    def viewer_tower(self, viewer: SideTensors, live: LiveTensors) -> Outputs:
+        vectors = [self.viewer(viewer, self.categories).vectors]
         if self.viewer_counts.fields:
-            fields.append(self.viewer_counts(live.counts))
+            vectors.append(self.viewer_counts(live.counts))
         if self.history:
-            fields.append(self.history(live.history, live.history_features))
-        share = self.backbone.share(VIEWER, torch.cat(fields, 1), viewer.rows)
-        return share if self.training else (*share, self.effects.viewer(viewer, live, self.bias))
+            vectors.append(self.history(live.history, live.history_features))
+        outputs = self.backbone.precompute(Embeddings(VIEWER, torch.cat(vectors, 1), viewer.rows))
+        if self.training:
+            return outputs
+        return *outputs, self.effects.viewer(viewer, live, self.bias)
 
-    def ad_tower(self, ad: Any) -> Share:
-        fields, _ = self.ad(ad, self.categories, self.history and self.history.keys)
-        share = self.backbone.share(AD, fields, ad.rows)
-        return share if self.training else (*share, self.effects.ad(ad))
+    def ad_tower(self, ad: SideTensors) -> Outputs:
+        history_keys = self.history.keys if self.history else None
+        vectors = self.ad(ad, self.categories, history_keys).vectors
+        outputs = self.backbone.precompute(Embeddings(AD, vectors, ad.rows))
+        if self.training:
+            return outputs
+        return *outputs, self.effects.ad(ad)
 
-    def logit(self, view: Share, summary: Share, pair_counts: Tensor) -> Tensor:
+    def logit(self, viewer_outputs: Outputs, ad_outputs: Outputs, pair_counts: Tensor) -> Tensor:
         """[batch], before position and calibration. While the network learns, it is without the effects."""
-        shares = [view, summary] if self.training else [view[:-1], summary[:-1]]
-        if self.pair_counts.fields:
-            shares.append(self.backbone.share(PAIR, self.pair_counts(pair_counts), None))
-        logit: Tensor = self.backbone(shares).squeeze(1)
-        return logit + self.bias if self.training else self.effects(logit, view[-1], summary[-1], pair_counts)
+        if self.training:
+            return self._backbone_logit(viewer_outputs, ad_outputs, pair_counts) + self.bias
+        viewer_effects, ad_effects = viewer_outputs[-1], ad_outputs[-1]
+        logit = self._backbone_logit(viewer_outputs[:-1], ad_outputs[:-1], pair_counts)
+        corrected: Tensor = self.effects(logit, viewer_effects, ad_effects, pair_counts)
+        return corrected
 
-    def forward(self, inputs: Any) -> Tensor:
-        return self.logit(self.viewer_tower(inputs.viewer, inputs.live), self.ad_tower(inputs.ad), inputs.pair_counts)
+    def _backbone_logit(self, viewer_outputs: Outputs, ad_outputs: Outputs, pair_counts: Tensor) -> Tensor:
+        sides = [viewer_outputs, ad_outputs]
+        if self.pair_counts.fields:
+            sides.append(self.backbone.precompute(Embeddings(PAIR, self.pair_counts(pair_counts))))
+        return self.backbone.finish(sides).squeeze(1)
+
+    def forward(self, inputs: InputTensors) -> Tensor:
+        viewer_outputs = self.viewer_tower(inputs.viewer, inputs.live)
+        ad_outputs = self.ad_tower(inputs.ad)
+        return self.logit(viewer_outputs, ad_outputs, inputs.pair_counts)
 
     def calibrate(self, logit: Tensor) -> Tensor:
-        return torch.sigmoid(logit.mul(self.calibration[0]).add(self.calibration[1]))
+        slope, shift = self.calibration[0], self.calibration[1]
+        return torch.sigmoid(logit * slope + shift)
+
+    @property
+    def device(self) -> torch.device:
+        return self.bias.device
 
     @property
     def penalty(self) -> Tensor:
         return self.viewer.ids.penalty + self.ad.ids.penalty
 
-    def tables(self) -> Iterator[Table]:
+    def tables(self) -> Iterator[EmbeddingTable]:
         """Those that gradients train."""
-        return (m for name, m in self.named_modules() if isinstance(m, Table) and not name.startswith("effects"))
+        for name, module in self.named_modules():
+            if isinstance(module, EmbeddingTable) and not name.startswith("effects"):
+                yield module
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -124,18 +168,13 @@ class Network(nn.Module):
         self.effects.values.grow(sizes["categories"])
         for name, ids in (("users", self.viewer.ids), ("ads", self.ad.ids)):
             ids.frequency = nn.functional.pad(ids.frequency, (0, sizes[name] - len(ids.frequency)))
-            for table in (module for module in ids.modules() if isinstance(module, Table)):
+            for table in (module for module in ids.modules() if isinstance(module, EmbeddingTable)):
                 table.grow(sizes[name])
         if self.history:
             self.history.keys.grow(sizes["ads"])
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        """Load a state, with however many rows it has."""
+        """Load a state, with however many rows it has, under today's names or earlier ones."""
         tables = {"categories": "categories", "users": "viewer.ids.offsets", "ads": "ad.ids.offsets"}
         self.grow({name: len(state[f"{table}.weight"]) for name, table in tables.items()})
-        self.load_state_dict(state)
-
-    def tensors(self, arrays: Bundle) -> Bundle:
-        """A named tuple of arrays as one of tensors, on this network's device."""
-        parts = (self.tensors(p) if isinstance(p, tuple) else torch.from_numpy(p).to(self.bias.device) for p in arrays)
-        return type(arrays)(*parts)
+        self.load_state_dict(with_current_names(state, self))

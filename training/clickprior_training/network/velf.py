@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from clickprior_training.network.table import Table
+from clickprior_training.network.embedding_table import EmbeddingTable
 
 SCALE = 0.1
 KL_WEIGHT, HYPER_PRIOR_WEIGHT = 0.15, 0.1
@@ -17,7 +17,7 @@ class PlainIds(nn.Module):
 
     def __init__(self, attributes: int, size: int) -> None:
         super().__init__()
-        self.offsets = Table(size)
+        self.offsets = EmbeddingTable(size)
         self.register_buffer("frequency", torch.zeros(1))
         self.penalty = torch.zeros(())
 
@@ -39,7 +39,7 @@ class VelfIds(PlainIds):
 
     def __init__(self, attributes: int, size: int) -> None:
         super().__init__(attributes, size)
-        self.log_spreads = Table(size)
+        self.log_spreads = EmbeddingTable(size)
         self.hidden = nn.Sequential(nn.Linear(max(attributes, 1) * size, 2 * size), nn.ReLU())
         self.mean, self.log_spread = nn.Linear(2 * size, size), nn.Linear(2 * size, size)
         nn.init.constant_(self.log_spread.bias, -1.0)
@@ -53,11 +53,10 @@ class VelfIds(PlainIds):
             return SCALE * prior_mean + gate * offset, gate
         prior_log_spread, log_ratio = self.log_spread(hidden), self.log_spreads(rows)
         divergence = divergence_from(offset / SCALE * torch.exp(-prior_log_spread), log_ratio)
+        hyper_divergence = divergence_from(prior_mean, prior_log_spread)
         # An id is one draw from its prior however many rows it has, so its rows share its penalty.
-        shares = (divergence + HYPER_PRIOR_WEIGHT * divergence_from(prior_mean, prior_log_spread)) / frequency.clamp(
-            min=1
-        )
-        self.penalty = KL_WEIGHT * shares.sum()
+        row_penalties = (divergence + HYPER_PRIOR_WEIGHT * hyper_divergence) / frequency.clamp(min=1)
+        self.penalty = KL_WEIGHT * row_penalties.sum()
         noise = torch.exp(prior_log_spread + log_ratio) * torch.randn_like(offset)
         return SCALE * (prior_mean + noise) + offset, gate
 

@@ -1,80 +1,87 @@
-"""What backbones have in common.
+"""What lets a backbone read as its formula, and still be worked out one side at a time.
 
-Fields come in up to three parts: the viewer's (once for a request), the ad's (once for a model) and the
-pair's. `share` does all that one part can do alone, and `forward` combines the shares.
+Fields belong to up to three sides: the viewer's (worked out once for a request), the ad's (once for a model) and
+the pair's. A `Layer` knows what it can precompute from one side alone, and how to finish from all of them. A
+`Backbone` collects what its layers precompute, so its `forward` holds nothing but the formula.
 """
 
-from collections.abc import Sequence
-from functools import reduce
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
-Share = tuple[Tensor, ...]
+VIEWER, AD, PAIR = range(3)
+Outputs = tuple[Tensor, ...]
+"""What is precomputed from one side. Each tensor is [batch, ...]."""
 
 
 class Shape(NamedTuple):
-    parts: list[int]  # how many fields each has
-    size: int
+    side_fields: list[int]  # how many fields each side has; a pair without any is left out
+    size: int  # of an embedding
     hidden: list[int]
 
     @property
     def fields(self) -> int:
-        return sum(self.parts)
+        return sum(self.side_fields)
+
+
+class Embeddings(NamedTuple):
+    """One side's fields."""
+
+    side: int  # VIEWER, AD or PAIR
+    vectors: Tensor  # [batch, the side's fields, size]
+    rows: Tensor | None = None  # [batch, 1 + categories]: the table rows of its id and categories, if it has any
+
+
+Precomputed = Mapping["Layer", Sequence[Outputs]]
+"""For each layer, its outputs for each side."""
+
+
+class Layer(nn.Module):
+    """A function of all the fields, in two steps."""
+
+    def output_count(self, side: int) -> int:
+        """How many tensors `precompute` gives."""
+        return 1
+
+    def precompute(self, fields: Embeddings) -> Outputs:
+        """All the work that needs only one side."""
+        raise NotImplementedError
+
+    def finish(self, sides: Sequence[Outputs]) -> Tensor:
+        """The layer's value, from what was precomputed for each side."""
+        raise NotImplementedError
+
+    def __call__(self, x: Precomputed) -> Tensor:
+        value: Tensor = super().__call__(x)
+        return value
+
+    def forward(self, x: Precomputed) -> Tensor:
+        return self.finish(x[self])
 
 
 class Backbone(nn.Module):
-    """`forward(shares)` gives logits [batch, 1]."""
+    """A subclass sets its layers as attributes, and its `forward(x: Precomputed)` gives logits [batch, 1]."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.size = shape.size
 
-    def share(self, part: int, v: Tensor, rows: Tensor | None) -> Share:
-        """From embeddings `v` [batch, fields, size]. `rows` are the part's id and categories, if it has any."""
-        return (v,)
+    def _layers(self) -> list[Layer]:
+        """The last first. That is the MLP, if there is one, whose output int8 narrows."""
+        return [child for child in self.children() if isinstance(child, Layer)][::-1]
 
+    def precompute(self, fields: Embeddings) -> Outputs:
+        """Every layer's outputs for one side, in one flat tuple as a graph returns them."""
+        return tuple(output for layer in self._layers() for output in layer.precompute(fields))
 
-class SplitLinear(nn.ModuleList):
-    """A linear layer over all the fields, applied a part at a time. The results add up to the whole."""
-
-    def __init__(self, shape: Shape, outputs: int) -> None:
-        super().__init__(nn.Linear(n * shape.size, outputs, bias=part == 1) for part, n in enumerate(shape.parts))
-        for parameter in self.parameters():
-            nn.init.normal_(parameter, std=(shape.fields * shape.size) ** -0.5 * (parameter.ndim - 1))
-
-    def forward(self, part: int, v: Tensor) -> Tensor:
-        share: Tensor = self[part](v.flatten(1))
-        return share
-
-
-class Gains(nn.ParameterList):
-    """A learnt scale for each field's embedding in the pairwise terms.
-
-    It changes nothing that a model can express. But dozens of fields make hundreds of pairs, which overfit a
-    log with few clicks unless they start quiet.
-    """
-
-    def __init__(self, shape: Shape, start: float = 0.25) -> None:
-        super().__init__(nn.Parameter(torch.full((fields,), start)) for fields in shape.parts)
-
-    def applied(self, part: int, v: Tensor) -> Tensor:
-        scaled: Tensor = v * self[part][:, None]
-        return scaled
-
-
-def mlp(widths: Sequence[int]) -> nn.Sequential:
-    """What follows a first linear layer of `widths[0]` outputs, down to one logit."""
-    layers = [(nn.ReLU(), nn.Linear(inputs, outputs)) for inputs, outputs in pairwise([*widths, 1])]
-    return nn.Sequential(*(module for layer in layers for module in layer))
-
-
-def total(shares: Sequence[Share]) -> list[Tensor]:
-    return [reduce(torch.add, terms) for terms in zip(*shares, strict=True)]
-
-
-def stack(shares: Sequence[Share]) -> Tensor:
-    """Every field for every row, where each share starts with its embeddings: [batch, fields, size]."""
-    return torch.cat([share[0] for share in shares], 1)
+    def finish(self, sides: Sequence[Outputs]) -> Tensor:
+        """Logits [batch, 1], from what `precompute` gave for each side."""
+        x: dict[Layer, list[Outputs]] = {layer: [] for layer in self._layers()}
+        for side, outputs in enumerate(sides):
+            remaining = iter(outputs)
+            for layer in x:
+                x[layer].append(tuple(islice(remaining, layer.output_count(side))))
+        logits: Tensor = self(x)
+        return logits

@@ -2,21 +2,17 @@
 
 from torch import Tensor
 
-from clickprior_training.network.backbones.base import Shape, Share, SplitLinear, mlp, total
-from clickprior_training.network.backbones.fm import FM
+from clickprior_training.network.backbones.base import Backbone, Precomputed, Shape
+from clickprior_training.network.backbones.layers import FactorisationMachine, Mlp
 
 
-class DeepFM(FM):
-    """logit = FM(v) + MLP(v), on the same embeddings."""
+class DeepFM(Backbone):
+    """logit = FM(v) + MLP(v), on the same embeddings, where FM(v) = linear + Σ⟨vi, vj⟩ over pairs."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.first = SplitLinear(shape, shape.hidden[0])
-        self.rest = mlp(shape.hidden)
+        self.fm = FactorisationMachine(shape)
+        self.mlp = Mlp(shape)
 
-    def share(self, part: int, v: Tensor, rows: Tensor | None) -> Share:
-        return self.first(part, v), *super().share(part, v, rows)
-
-    def forward(self, shares: list[Share]) -> Tensor:
-        deep: Tensor = self.rest(total([share[:1] for share in shares])[0])
-        return super().forward([share[1:] for share in shares]) + deep
+    def forward(self, x: Precomputed) -> Tensor:
+        return self.fm(x) + self.mlp(x)

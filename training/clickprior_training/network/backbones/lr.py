@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from clickprior_training.network.backbones.base import Backbone, Shape, Share, SplitLinear, total
+from clickprior_training.network.backbones.base import Backbone, Precomputed, Shape
+from clickprior_training.network.backbones.layers import Linear
 
 
 class LR(Backbone):
@@ -10,10 +11,7 @@ class LR(Backbone):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.linear = SplitLinear(shape, 1)
+        self.linear = Linear(shape)
 
-    def share(self, part: int, v: Tensor, rows: Tensor | None) -> Share:
-        return (self.linear(part, v),)
-
-    def forward(self, shares: list[Share]) -> Tensor:
-        return total(shares)[0]
+    def forward(self, x: Precomputed) -> Tensor:
+        return self.linear(x)

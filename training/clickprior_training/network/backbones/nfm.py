@@ -2,23 +2,19 @@
 
 from torch import Tensor, nn
 
-from clickprior_training.network.backbones.base import Gains, Shape, Share, mlp, total
-from clickprior_training.network.backbones.lr import LR
+from clickprior_training.network.backbones.base import Backbone, Precomputed, Shape
+from clickprior_training.network.backbones.layers import BiInteraction, Gains, Linear, hidden_layers
 
 
-class NFM(LR):
-    """logit = linear + MLP(½((Σv)² − Σv²))."""
+class NFM(Backbone):
+    """logit = linear + MLP(Σ vi ⊙ vj over pairs)."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.gains = Gains(shape, 3.0)  # the pairs reach the logit only through the MLP, which damps them
-        self.deep = nn.Sequential(nn.Linear(shape.size, shape.hidden[0]), mlp(shape.hidden))
+        self.linear = Linear(shape)
+        self.pairs = BiInteraction(Gains(shape, 3.0))  # they reach the logit only through the MLP, which damps them
+        self.deep = nn.Sequential(nn.Linear(shape.size, shape.hidden[0]), hidden_layers(shape.hidden))
 
-    def share(self, part: int, v: Tensor, rows: Tensor | None) -> Share:
-        scaled = self.gains.applied(part, v)
-        return self.linear(part, v), scaled.sum(1), (scaled * scaled).sum(1)
-
-    def forward(self, shares: list[Share]) -> Tensor:
-        linear, sums, squares = total(shares)
-        deep: Tensor = self.deep((sums * sums - squares) * 0.5)
-        return linear + deep
+    def forward(self, x: Precomputed) -> Tensor:
+        logit: Tensor = self.linear(x) + self.deep(self.pairs(x))
+        return logit

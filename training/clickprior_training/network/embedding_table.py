@@ -6,7 +6,7 @@ from torch import Tensor, nn
 RATE, FIRST_SQUARES = 0.15, 0.1
 
 
-class Table(nn.Module):
+class EmbeddingTable(nn.Module):
     """[...] rows to [..., width] vectors, trained by row-wise Adagrad. Row 0 is always zero.
 
     Squared gradients are summed example by example, so a batch needs no sorting or merging of its rows, and
@@ -31,7 +31,10 @@ class Table(nn.Module):
 
     def forget(self, first: int = 1) -> None:
         """Make the rows from `first` on as if they were new."""
-        self.weight[first:].normal_(std=self.spread) if self.spread else self.weight[first:].zero_()
+        if self.spread:
+            self.weight[first:].normal_(std=self.spread)
+        else:
+            self.weight[first:].zero_()
         self.squares[first:] = 0
 
     def forward(self, rows: Tensor) -> Tensor:

@@ -1,0 +1,59 @@
+"""The network's inputs: the records of `clickprior.features.inputs`, field for field, as tensors."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from clickprior.arrays import Array
+from clickprior.features.inputs import Inputs
+
+
+class SideTensors(NamedTuple):
+    """The viewer's or the ad's attributes.
+
+    rows     [batch, 1 + categories]       the table rows of the id, then of each category
+    items    [batch, lists, longest list]  the table rows of each list's items
+    weights  [batch, lists, longest list]  of those items, and 0 for padding
+    numbers  [batch, numbers × WIDTH]      each number's weights on its anchors
+    """
+
+    rows: Tensor
+    items: Tensor
+    weights: Tensor
+    numbers: Tensor
+
+
+class LiveTensors(NamedTuple):
+    """The viewer's inputs that change with every event.
+
+    counts            [batch, keys without an ad column × width]
+    history           [batch, ads]                    the table rows of the user's recent ads
+    history_features  [batch, HISTORY_FEATURES, ads]  what the user did with each
+    """
+
+    counts: Tensor
+    history: Tensor
+    history_features: Tensor
+
+
+class InputTensors(NamedTuple):
+    """A viewer with each ad. `pair_counts` is [batch, keys with an ad column × width]."""
+
+    viewer: SideTensors
+    live: LiveTensors
+    ad: SideTensors
+    pair_counts: Tensor
+
+    @classmethod
+    def of(cls, inputs: Inputs, device: torch.device) -> Self:
+        def tensors(arrays: Iterable[Array]) -> list[Tensor]:
+            return [torch.from_numpy(array).to(device) for array in arrays]
+
+        return cls(
+            viewer=SideTensors(*tensors(inputs.viewer)),
+            live=LiveTensors(*tensors(inputs.live)),
+            ad=SideTensors(*tensors(inputs.ad)),
+            pair_counts=torch.from_numpy(inputs.pair_counts).to(device),
+        )
