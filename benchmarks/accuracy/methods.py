@@ -6,8 +6,9 @@ from benchmarks import sets
 
 from clickprior.cli import console
 from clickprior.features.numbers import NumberEncoding
-from clickprior_training import compare as comparison
+from clickprior_training.compare import compare
 from clickprior_training.config import BackboneName, load_config
+from clickprior_training.fit.variants import variants
 from clickprior_training.logs.reader import LogReader
 
 COUNTS = "masses,quantiles,smoothed,raw,masses+smoothed,smoothed+surprise+recency"
@@ -23,13 +24,13 @@ def main() -> None:
         vary.append("effects=true")  # which is off for the others, since it would hide what they change
         if any(group.numbers for group in config.groups.values()):
             vary.append(f"numbers={','.join(get_args(NumberEncoding))}")
-        variants = comparison.variants(config, vary, cross=False)
+        chosen = variants(config, vary, cross=False)
         for ids in ("velf", "plain"):
-            variants[f"no counts or history, {ids}"] = config.changed(
+            chosen[f"no counts or history, {ids}"] = config.changed(
                 {"model": {"counts": [], "history": False, "cold_start": ids}}
             )
         rows = []
-        for result in comparison.compare(config, variants):
+        for result in compare(config, chosen):
             gain = "{:+.4f} to {:+.4f}".format(*result.auc_gain) if result.auc_gain else ""
             figures = [
                 result.validation_normalised_entropy,

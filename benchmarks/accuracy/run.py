@@ -10,10 +10,11 @@ from benchmarks.accuracy.layout import lay_out
 from benchmarks.environments import python_for
 
 from clickprior.cli import console
-from clickprior_training import train as training
 from clickprior_training.config import load_config
 from clickprior_training.evaluate import evaluation
 from clickprior_training.fit.calibration import log_losses
+from clickprior_training.fit.devices import use_device
+from clickprior_training.fit.fitting import fit
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.replay.dataset import Dataset
@@ -23,7 +24,7 @@ SEEDS = 3
 
 
 def row(
-    name: str, runs: np.ndarray, test: evaluation.Outcomes, dataset: Dataset, truth: np.ndarray | None
+    name: str, runs: np.ndarray, test: evaluation.Predictions, dataset: Dataset, truth: np.ndarray | None
 ) -> list[str]:
     measured = [evaluation.slices(test._replace(probability=scores), dataset) for scores in runs]
 
@@ -46,7 +47,7 @@ def _logit(probability: np.ndarray) -> np.ndarray:
 
 def main() -> None:
     chosen = sets.chosen(__doc__)
-    training.set_up("cpu")
+    use_device("cpu")
     python = python_for("accuracy", PEERS / "requirements.txt")
     for name, path in chosen.items():
         config, folder = load_config(path), sets.WORK / "accuracy" / name
@@ -56,7 +57,7 @@ def main() -> None:
         for script in sorted(PEERS.glob("run_*.py")):
             subprocess.run([python, script, folder], check=True, stdout=subprocess.DEVNULL)
         ours = [
-            evaluation.held_out(training.fit(dataset, config.changed({"training": {"seed": seed}}))[0].learner, dataset)
+            evaluation.held_out(fit(dataset, config.changed({"training": {"seed": seed}})).learner, dataset)
             for seed in range(SEEDS)
         ]
         results = {"clickprior": np.array([found.probability for found in ours])}

@@ -14,7 +14,7 @@ from benchmarks.environments import python_for
 from clickprior.cli import console
 from clickprior.features.vocabulary import Vocabulary
 from clickprior_training.config import parse_config
-from clickprior_training.fit.checkpoints import Position
+from clickprior_training.fit.checkpoints import Cursor
 from clickprior_training.fit.fitting import Fitting
 from clickprior_training.fit.learner import Learner
 from clickprior_training.logs.reader import LogReader
@@ -43,15 +43,15 @@ def ours(ids: np.ndarray, sizes: list[int], labels: np.ndarray, folder: Path) ->
     dataset = Dataset(config, SortedLog(LogReader(config)))
     dataset.prepare()
     learner = Learner(dataset.features(config)[0], config)
-    learner.admit(dataset.tallies)
+    learner.extend_vocabulary(dataset.frequencies)
     # The tables are as large as the peers', and the ids of these rows are spread all over them.
-    users, (tokens, rows) = dataset.tallies["users"].totals()[0], learner.features.vocabulary.entries()
+    users, (tokens, rows) = dataset.frequencies["users"].totals()[0], learner.features.vocabulary.entries()
     rows[np.isin(tokens, users)] = 1 + np.random.default_rng(0).permutation(sizes[0])[: len(users)]
     learner.features.vocabulary = Vocabulary.of(tokens.copy(), rows)
     learner.network.grow(learner.network.sizes | {"users": sizes[0] + 1, "ads": sizes[1] + 1})
     fitting = Fitting(learner, dataset)
     for rows in (dataset.train[: 3 * BATCH], dataset.train):  # the first warms up
-        passing, started = fitting.one_pass(rows, "", fitting.optimiser(), Position()), time.perf_counter()
+        passing, started = fitting.one_pass(rows, "", fitting.optimiser(), Cursor()), time.perf_counter()
         list(passing)
     return len(rows) / (time.perf_counter() - started)
 

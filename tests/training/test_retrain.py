@@ -12,7 +12,7 @@ from clickprior.models.model_store import ModelStore
 from clickprior.scorer import Scorer
 from clickprior_training.backfill import backfill
 from clickprior_training.evaluate import gate
-from clickprior_training.evaluate.evaluation import Outcomes
+from clickprior_training.evaluate.evaluation import Predictions
 from clickprior_training.history.logged_events import LoggedEvents
 from clickprior_training.predict import predict
 from clickprior_training.retrain import retrain
@@ -94,7 +94,7 @@ def test_a_gap_in_the_clicks_that_has_ended_is_not_learnt(log, trained, home, ca
 def test_the_gate(distort, reasons):
     random = np.random.default_rng(0)
     truth = random.beta(2, 20, 20_000)
-    live = Outcomes((random.random(20_000) < truth) * 1.0, np.ones(20_000), truth, truth, truth)
+    live = Predictions((random.random(20_000) < truth) * 1.0, np.ones(20_000), truth, truth, truth)
     found = gate.refusals(live._replace(probability=distort(truth)), live)
     assert len(found) == len(reasons) and all(word in reason for word, reason in zip(reasons, found, strict=True))
 

@@ -13,17 +13,18 @@ from sklearn.metrics import roc_auc_score
 from clickprior.errors import InputError, ModelError
 from clickprior.models.loader import borrowed
 from clickprior.models.model_store import ModelStore
-from clickprior_training import compare as comparison
 from clickprior_training.config import load_config
 from clickprior_training.evaluate import evaluation
+from clickprior_training.evaluate.bootstrap import bootstrap
 from clickprior_training.export import export, quantising
 from clickprior_training.fit import checkpoints
 from clickprior_training.fit.calibration import fit_platt
+from clickprior_training.fit.fitting import fit
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.predict import predict
 from clickprior_training.replay import dataset
-from clickprior_training.train import fit, train
+from clickprior_training.train import train
 from tests.support.logs import Log, small_world
 from tests.support.processes import free_port, run
 from tests.training.init.test_init import KUAIRAND
@@ -119,7 +120,7 @@ def test_effects_find_the_crosses_that_few_clicks_hide_from_the_network(tmp_path
     )
 
     def divergence(effects):
-        fitting, _ = fit(data, world.config.changed({"model": {"effects": effects}}))
+        fitting = fit(data, world.config.changed({"model": {"effects": effects}}))
         found = evaluation.held_out(fitting.learner, data).probability
         return np.mean(rel_entr(truth, found) + rel_entr(1 - truth, 1 - found))
 
@@ -204,12 +205,12 @@ def test_calibration_recovers_a_distortion_and_keeps_the_order():
 def test_metrics_equal_scikit_learns():
     random = np.random.default_rng(0)
     users, scores = random.integers(1, 20, 500).astype(np.uint64), random.random(500).round(1) * 0.8 + 0.1
-    found = evaluation.Outcomes((random.random(500) < scores) * 1.0, np.ones(500), scores, users, users)
+    found = evaluation.Predictions((random.random(500) < scores) * 1.0, np.ones(500), scores, users, users)
     each = [(roc_auc_score(found.label[users == u], scores[users == u]), (users == u).sum()) for u in range(1, 20)]
     measured = evaluation.measure(found)
     assert measured.user_auc == pytest.approx(np.average(*np.transpose(each)[:1], weights=np.transpose(each)[1]))
     assert measured.calibration == pytest.approx(scores.sum() / found.label.sum())
-    assert comparison.bootstrap(found).mean(axis=0) == pytest.approx([measured.auc, measured.log_loss], abs=0.005)
+    assert bootstrap(found).mean(axis=0) == pytest.approx([measured.auc, measured.log_loss], abs=0.005)
     assert evaluation.measure(found._replace(label=np.zeros(500))).note == "one class: no clicks"
 
 

@@ -18,11 +18,13 @@ from clickprior.features.numbers import NumberEncoding
 BackboneName = Literal["deepfm", "wide_deep", "nfm", "afm", "deep_crossing", "ffm", "fm", "lr", "dcn_v2"]
 
 
-class Table(BaseModel):
+class Section(BaseModel):
+    """A [section] of the file."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class LogConfig(Table):
+class LogConfig(Section):
     path: str | list[str] = Field(min_length=1)
     label: str
     time: str | None = None
@@ -52,12 +54,12 @@ class Party(Group):
         return self
 
 
-class CountsConfig(Table):
+class CountsConfig(Section):
     keys: list[list[str]] | None = None
     delay_seconds: float = Field(60.0, ge=0)
 
 
-class SplitConfig(Table):
+class SplitConfig(Section):
     validation: float = Field(0.1, gt=0, lt=1)
     test: float = Field(0.1, ge=0, lt=1)
 
@@ -68,7 +70,7 @@ class SplitConfig(Table):
         return self
 
 
-class ModelConfig(Table):
+class ModelConfig(Section):
     name: BackboneName = "deepfm"
     embedding_size: int = Field(16, ge=1, le=256)
     hidden: list[PositiveInt] = Field([128, 64], min_length=1)
@@ -87,7 +89,7 @@ class ModelConfig(Table):
         return sum(map(mul, self.hidden, self.hidden[1:])) >= 30_000 if self.int8 is None else self.int8
 
 
-class TrainingConfig(Table):
+class TrainingConfig(Section):
     seed: int = Field(0, ge=0)
     max_epochs: PositiveInt | None = None
     batch_size: PositiveInt | None = None
@@ -95,7 +97,7 @@ class TrainingConfig(Table):
     learn_newest: bool = True
 
 
-class Config(Table):
+class Config(Section):
     log: LogConfig
     user: Party = Party()
     ad: Party = Party()
@@ -154,14 +156,14 @@ class Config(Table):
         return self
 
     def changed(self, changes: Mapping[str, Mapping[str, Any]]) -> "Config":
-        """A copy with some keys of some tables replaced."""
-        tables = self.model_dump()
-        return parse_config(tables | {name: tables.get(name, {}) | dict(keys) for name, keys in changes.items()})
+        """A copy with some keys of some sections replaced."""
+        sections = self.model_dump()
+        return parse_config(sections | {name: sections.get(name, {}) | dict(keys) for name, keys in changes.items()})
 
 
-def parse_config(tables: Mapping[str, Any], where: str = "the config") -> Config:
+def parse_config(sections: Mapping[str, Any], where: str = "the config") -> Config:
     try:
-        return Config.model_validate(tables)
+        return Config.model_validate(sections)
     except ValidationError as error:
         raise InputError(f"{where}: " + "; ".join(map(_explain, error.errors()))) from None
 
@@ -170,8 +172,8 @@ def _explain(error: Any) -> str:
     path = [str(part) for part in error["loc"]]
     place = f"[{path[0]}] {' '.join(path[1:2])}".strip() + ": " if path else ""
     if error["type"] == "extra_forbidden":
-        table: Any = Config.model_fields[path[0]].annotation if len(path) > 1 else Config
-        known = get_close_matches(path[-1], table.model_fields, n=1) or table.model_fields
+        section: Any = Config.model_fields[path[0]].annotation if len(path) > 1 else Config
+        known = get_close_matches(path[-1], section.model_fields, n=1) or section.model_fields
         return f"{place}unknown key (did you mean {' or '.join(known)}?)"
     given = "" if isinstance(error["input"], dict) else f", not {error['input']!r}"
     return f"{place}{error['msg'].removeprefix('Value error, ')}{given}"

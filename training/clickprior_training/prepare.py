@@ -7,11 +7,9 @@ from pathlib import Path
 from clickprior.models.model_store import ModelStore
 from clickprior.settings import Settings
 from clickprior_training.backfill import backfill
-from clickprior_training.demo.simulator import Simulator, World
+from clickprior_training.demo.simulator import DEMO, Simulator
 from clickprior_training.init.drafting import read_config
 from clickprior_training.progress import Progress
-
-DEMO = World(rows=50_000, users=2_500, ads=200)
 
 
 def simulated_config(settings: Settings) -> Path:
@@ -23,7 +21,7 @@ def prepare(path: Path | None, settings: Settings, progress: Progress) -> str:
     models = ModelStore(settings.model_store)
     if live := models.pointer().live:
         return f"Version {live} is live already."
-    from clickprior_training import train as training
+    from clickprior_training.train import train  # here, since torch is slow to import
 
     if path is None:
         path = simulated_config(settings)
@@ -31,6 +29,6 @@ def prepare(path: Path | None, settings: Settings, progress: Progress) -> str:
             Simulator(replace(DEMO, end_time=time.time() - 3600)).write(path.parent)
     config = read_config(path)
     backfill(config, settings, progress)
-    trained = training.train(config, models, progress)
+    trained = train(config, models, progress)
     assert trained
     return f"Trained version {trained.version} on {path}. Its report: {models.url}/{trained.version}/report.html"

@@ -12,10 +12,11 @@ from clickprior.features.counts import CountEncoding
 from clickprior.features.numbers import NumberEncoding
 from clickprior.models.model_store import ModelStore
 from clickprior.scorer import Scorer
-from clickprior_training import train as training
 from clickprior_training.config import BackboneName, parse_config
 from clickprior_training.evaluate import evaluation
 from clickprior_training.export import export
+from clickprior_training.export.candidate import as_candidate
+from clickprior_training.fit.fitting import fit
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.replay.dataset import Dataset
@@ -69,11 +70,11 @@ def planted(tmp_path_factory):
 def test_method(planted, tmp_path, signal, choice):
     config, models = planted[signal].changed({"model": choice}), ModelStore(str(tmp_path / "models"))
     dataset = Dataset(config, SortedLog(LogReader(config)))
-    fitting, _ = training.fit(dataset, config)
+    fitting = fit(dataset, config)
     metrics = evaluation.evaluate(fitting.learner, dataset)
     assert metrics.slices["all"].auc > 0.78
 
-    with training.sealed(fitting, metrics, models) as model:
+    with as_candidate(fitting, metrics, models) as model:
         for ads in (1, 7, 1000):
             assert export.request_gap(fitting.learner, model, take(dataset.validation_window, np.arange(ads))) < 1e-5
         models.point(models.pointer().promoted(models.publish(model.folder)))

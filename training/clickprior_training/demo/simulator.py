@@ -68,6 +68,10 @@ class World:
     seed: int = 0
 
 
+DEMO = World(rows=50_000, users=2_500, ads=200)
+"""The world of `clickprior demo`."""
+
+
 class Simulator:
     def __init__(self, world: World) -> None:
         self.world, self.start_time = world, world.end_time - world.days * DAY
@@ -159,7 +163,7 @@ class Simulator:
         ad = _draw(random, np.cumsum(self._budget * (alive + 1e-9)), size)
         ad = np.where(random.random(size) < 0.2, ad[firsts][session], ad)  # some ads follow the user around
         order = np.argsort(time)
-        mood = random.normal(0, 0.3, size)[session][order]
+        session_effect = random.normal(0, 0.3, size)[session][order]
         user, site, time, ad = user[order], site[order], time[order].round(3), ad[order]
 
         repeats = pl.DataFrame({"user": user, "ad": ad}).select(pl.col("ad").cum_count().over("user", "ad") - 1)
@@ -180,7 +184,7 @@ class Simulator:
             + 0.15 * np.sin(hour * np.pi / 12)
             + drift[topic]
             + drift[TOPICS + site]
-            + mood
+            + session_effect
             - 0.4 * np.log1p(fatigue)
         )
         clicked = random.random(size) < probability

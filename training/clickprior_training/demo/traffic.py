@@ -11,8 +11,7 @@ import numpy as np
 
 from clickprior.client import Client
 from clickprior.errors import ClickpriorError
-from clickprior_training.demo.simulator import Simulator
-from clickprior_training.prepare import DEMO
+from clickprior_training.demo.simulator import DEMO, Simulator
 
 NEW_AD = {"id": "new-ad", "topic": "3", "format": "1"}
 NEW_AD_RATE = 0.12

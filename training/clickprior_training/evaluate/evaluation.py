@@ -1,5 +1,6 @@
 """How good a model is, on rows that it has not learnt from."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,17 @@ from scipy.special import expit, logit, xlogy
 from sklearn.metrics import roc_auc_score
 
 from clickprior.arrays import Array, Tokens, join, take
-from clickprior_training import ranks
+from clickprior.models.model import Model
 from clickprior_training.fit.calibration import log_losses
-from clickprior_training.fit.checkpoints import Checkpoint
+from clickprior_training.fit.checkpoints import CurvePoint
+from clickprior_training.fit.fitting import Fitting
 from clickprior_training.fit.learner import Learner
 from clickprior_training.logs.rows import Rows
+from clickprior_training.parallel import ranks
 from clickprior_training.replay import outages
 from clickprior_training.replay.dataset import Dataset
 from clickprior_training.replay.replay import Window
+from clickprior_training.replay.scoring import scores
 
 EVALUATED_ROWS = 1_000_000
 """More test rows than this are thinned evenly."""
@@ -24,7 +28,7 @@ WARM_ROWS = 10
 """An id with this many training rows is warm, one with fewer is infrequent, and one with none is new."""
 
 
-class Outcomes(NamedTuple):
+class Predictions(NamedTuple):
     label: Array
     weight: Array
     probability: Array
@@ -54,29 +58,31 @@ class Metrics(BaseModel):
     without_store: dict[str, Slice] = {}  # degraded scores, on a sample
     reliability: list[tuple[float, float, int]] = []  # predicted, observed and rows, by score
     importance: dict[str, float] = {}
-    curve: list[Checkpoint] = []
+    curve: list[CurvePoint] = []
     int8: str = ""  # whether it was used, and why
-    learnt_newest: str = ""  # the held-out rows that the shipped weights learnt from afterwards
+    learnt_newest: str = ""  # for the report: the held-out rows that the shipped weights learnt from afterwards
 
 
-def measure(found: Outcomes) -> Slice:
-    found = take(found, found.weight > 0)
-    result = Slice(rows=len(found.label), clicks=int(found.label.sum()))
+def measure(predictions: Predictions) -> Slice:
+    predictions = take(predictions, predictions.weight > 0)
+    result = Slice(rows=len(predictions.label), clicks=int(predictions.label.sum()))
     if not result.rows:
         return result.model_copy(update={"note": "no rows"})
-    result.log_loss = float(np.average(found.losses, weights=found.weight))
+    result.log_loss = float(np.average(predictions.losses, weights=predictions.weight))
     if result.clicks in (0, result.rows):
         return result.model_copy(update={"note": f"one class: {'only' if result.clicks else 'no'} clicks"})
-    rate = np.average(found.label, weights=found.weight)
-    result.auc = float(roc_auc_score(found.label, found.probability, sample_weight=found.weight))
-    result.user_auc = _user_auc(found)
+    rate = np.average(predictions.label, weights=predictions.weight)
+    result.auc = float(roc_auc_score(predictions.label, predictions.probability, sample_weight=predictions.weight))
+    result.user_auc = _user_auc(predictions)
     result.normalised_entropy = float(-result.log_loss / (xlogy(rate, rate) + xlogy(1 - rate, 1 - rate)))
-    result.calibration = float(np.average(found.probability, weights=found.weight) / rate)
+    result.calibration = float(np.average(predictions.probability, weights=predictions.weight) / rate)
     return result
 
 
-def _user_auc(found: Outcomes) -> float | None:
-    rows = pl.DataFrame({"user": found.user, "label": found.label.astype(float), "score": found.probability})
+def _user_auc(predictions: Predictions) -> float | None:
+    rows = pl.DataFrame(
+        {"user": predictions.user, "label": predictions.label.astype(float), "score": predictions.probability}
+    )
     clicks, shown = pl.col("label").sum(), pl.len().cast(pl.Float64)
     above = (pl.col("rank") * pl.col("label")).sum() - clicks * (clicks + 1) / 2
     users = (
@@ -89,48 +95,66 @@ def _user_auc(found: Outcomes) -> float | None:
     return float(np.average(users["auc"], weights=users["shown"])) if users.height else None
 
 
-def outcomes_of(rows: Rows, probability: Array) -> Outcomes:
-    return Outcomes(rows.label, rows.weight, probability, rows.viewer.tokens[:, 0].copy(), rows.ad.tokens[:, 0].copy())
+def predictions_of(rows: Rows, probability: Array) -> Predictions:
+    return Predictions(
+        rows.label, rows.weight, probability, rows.viewer.tokens[:, 0].copy(), rows.ad.tokens[:, 0].copy()
+    )
 
 
-def held_out(learner: Learner, dataset: Dataset) -> Outcomes:
+def held_out(learner: Learner, dataset: Dataset) -> Predictions:
     """The test rows, or the validation rows if there are none."""
     every = max(1, -(-len(dataset.test) // EVALUATED_ROWS))
     windows = dataset.windows(dataset.test) if dataset.test else iter([dataset.validation_window])
     thinned = (take(window, np.arange(0, len(window.rows.time), every)) if every > 1 else window for window in windows)
-    return join(ranks.gather(join([outcomes_of(window.rows, learner.probabilities(window)) for window in thinned])))
+    return join(ranks.gather(join([predictions_of(window.rows, learner.probabilities(window)) for window in thinned])))
 
 
-def slices(found: Outcomes, dataset: Dataset) -> dict[str, Slice]:
-    measured = {"all": measure(found)}
-    for name, ids in (("users", found.user), ("ads", found.ad)):
-        seen = dataset.familiarity[name].of(ids)
+def slices(predictions: Predictions, dataset: Dataset) -> dict[str, Slice]:
+    measured = {"all": measure(predictions)}
+    for name, ids in (("users", predictions.user), ("ads", predictions.ad)):
+        seen = dataset.earlier_frequencies[name].of(ids)
         groups = {"new": seen == 0, "infrequent": (seen > 0) & (seen < WARM_ROWS), "warm": seen >= WARM_ROWS}
-        measured |= {f"{group} {name}": measure(take(found, chosen)) for group, chosen in groups.items()}
+        measured |= {f"{group} {name}": measure(take(predictions, chosen)) for group, chosen in groups.items()}
     return measured
 
 
 def evaluate(learner: Learner, dataset: Dataset) -> Metrics:
-    found = held_out(learner, dataset)
-    bins = np.array_split(np.argsort(found.probability), min(max(int(found.label.sum()) // 50, 2), 15))
+    predictions = held_out(learner, dataset)
+    bins = np.array_split(np.argsort(predictions.probability), min(max(int(predictions.label.sum()) // 50, 2), 15))
     return Metrics(
         evaluated_on="test" if dataset.test else "validation",
         rows={"training": len(dataset.train), "validation": len(dataset.validation), "test": len(dataset.test)},
-        slices=slices(found, dataset),
+        slices=slices(predictions, dataset),
         without_store=_without_store(learner, dataset),
         reliability=[
-            (*np.average([found.probability[rows], found.label[rows]], 1, found.weight[rows]).tolist(), len(rows))
+            (
+                *np.average(
+                    [predictions.probability[rows], predictions.label[rows]], 1, predictions.weight[rows]
+                ).tolist(),
+                len(rows),
+            )
             for rows in bins
-            if found.weight[rows].any()
+            if predictions.weight[rows].any()
         ],
         importance=_importance(learner, dataset.validation_window),
     )
 
 
+def evaluate_then_learn(fitting: Fitting, stop: int) -> Metrics:
+    """Measure the weights while they have seen no held-out row, then let them learn those before `stop`."""
+    dataset = fitting.dataset
+    metrics = evaluate(fitting.learner, dataset)
+    metrics.curve = fitting.curve
+    if fitting.learner.config.training.learn_newest:
+        fitting.learn_newest(range(dataset.validation.start, stop))
+        metrics.learnt_newest = "validation and test" if stop > dataset.validation.stop else "validation"
+    return metrics
+
+
 def _without_store(learner: Learner, dataset: Dataset) -> dict[str, Slice]:
-    window = dataset.window(dataset.spans(dataset.test)[0]) if dataset.test else dataset.validation_window
-    stages = outages.worsening(window, learner.features, 30_000)
-    return {name: measure(outcomes_of(sample.rows, learner.probabilities(sample))) for name, sample in stages}
+    window = dataset.window(dataset.window_ranges(dataset.test)[0]) if dataset.test else dataset.validation_window
+    stages = outages.by_severity(window, learner.features, 30_000)
+    return {name: measure(predictions_of(sample.rows, learner.probabilities(sample))) for name, sample in stages}
 
 
 def _importance(learner: Learner, validation: Window) -> dict[str, float]:
@@ -157,3 +181,8 @@ def _importance(learner: Learner, validation: Window) -> dict[str, float]:
         for array in arrays:
             array[:] = np.roll(array, -1, axis=0)
     return dict(sorted(importance.items(), key=lambda pair: -pair[1]))
+
+
+def served_predictions(model: Model, windows: Iterable[Window]) -> Predictions:
+    """From a version's graphs."""
+    return join([predictions_of(rows, probability) for rows, probability in scores(model, windows)])

@@ -13,7 +13,7 @@ from onnxruntime import quantization
 from clickprior.arrays import take
 from clickprior.models.manifest import AD_GRAPH, GRAPH, Manifest
 from clickprior.models.model import Model
-from clickprior_training.evaluate.evaluation import Slice, measure, outcomes_of
+from clickprior_training.evaluate.evaluation import Slice, measure, predictions_of
 from clickprior_training.replay.replay import Window
 
 AUC_COST, CALIBRATION_COST = 0.0005, 0.005
@@ -28,7 +28,7 @@ def quantise(manifest: Manifest, folder: Path, validation: Window) -> str:
 
     def measured(model: Model) -> Slice:
         scores = [model.score(rows.viewer, rows.ad, readings) for rows, readings in batches]
-        return measure(outcomes_of(take(validation.rows, order), np.concatenate(scores)))
+        return measure(predictions_of(take(validation.rows, order), np.concatenate(scores)))
 
     exact = Model("exact", manifest, folder)
     originals = {name: (folder / name).read_bytes() for name in (GRAPH, AD_GRAPH)}

@@ -1,0 +1,4 @@
+"""Fitting a network to a dataset: the schedule, the optimiser, checkpoints, the effects and calibration.
+
+May import: `logs`, `network`, `parallel`, `replay`, `clickprior.features`, `polars`, `sklearn`, `torch`.
+"""

@@ -5,7 +5,7 @@ from scipy import optimize, special
 
 from clickprior.arrays import Array
 
-SLOPE_DOUBT, SHIFT_DOUBT = 0.1, 0.15
+SLOPE_PRIOR_SCALE, SHIFT_PRIOR_SCALE = 0.1, 0.15
 """How far from 1 and from 0 a trained model's slope and shift usually are. The shift's prior has heavy tails."""
 
 
@@ -15,7 +15,11 @@ def log_losses(logits: Array, labels: Array) -> Array:
 
 
 def fit_platt(
-    logits: Array, labels: Array, weights: Array, slope: float | None = None, shift_doubt: float = SHIFT_DOUBT
+    logits: Array,
+    labels: Array,
+    weights: Array,
+    slope: float | None = None,
+    shift_prior_scale: float = SHIFT_PRIOR_SCALE,
 ) -> tuple[float, float]:
     """The slope and the shift, or the shift alone for a given slope. Few clicks leave the logits nearly as they are."""
     logits = logits.astype(np.float64)
@@ -26,9 +30,9 @@ def fit_platt(
     def loss(point: Array) -> tuple[float, Array]:
         scaled = point[0] * spread + centre + point[1]
         errors = weights * (special.expit(scaled) - labels)
-        tilt, shift = (point[0] - 1) / SLOPE_DOUBT, point[1] / shift_doubt
+        tilt, shift = (point[0] - 1) / SLOPE_PRIOR_SCALE, point[1] / shift_prior_scale
         value = weights @ log_losses(scaled, labels) + tilt**2 / 2 + 2 * np.log1p(shift**2)
-        pull = [tilt / SLOPE_DOUBT, 4 * shift / (1 + shift**2) / shift_doubt]
+        pull = [tilt / SLOPE_PRIOR_SCALE, 4 * shift / (1 + shift**2) / shift_prior_scale]
         return value, np.array([errors @ spread, errors.sum()]) + pull
 
     slopes = (0.05, 20.0) if slope is None else (slope, slope)

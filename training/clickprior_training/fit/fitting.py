@@ -9,21 +9,24 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.special import expit
 from torch import Tensor
 
-from clickprior.arrays import take
+from clickprior.arrays import Array, take
 from clickprior.errors import ModelError
-from clickprior_training import ranks
+from clickprior_training.config import Config
 from clickprior_training.fit.calibration import fit_platt, log_losses
-from clickprior_training.fit.checkpoints import Checkpoint, Position, Saved
+from clickprior_training.fit.checkpoints import CheckpointFile, Cursor, CurvePoint
 from clickprior_training.fit.effects.correction import correct
 from clickprior_training.fit.learner import Learner
 from clickprior_training.fit.optimiser import Optimiser
+from clickprior_training.fit.table_sync import TableSync
 from clickprior_training.network.renames import with_current_names
+from clickprior_training.parallel import ranks
 from clickprior_training.progress import Progress, quiet
 from clickprior_training.replay import outages, survey
 from clickprior_training.replay.dataset import Dataset
@@ -32,9 +35,9 @@ from clickprior_training.replay.replay import Window
 logger = logging.getLogger("clickprior")
 LEAST_GAIN = 2e-4
 """A pass that lowers the validation loss by a smaller share than this is the last."""
-GOING_ON_RATE = 0.2
+FINE_TUNING_RATE = 0.2
 """Weights that are trained already take steps this much smaller, or a few new rows would only shake them."""
-SUDDEN_DOUBT = 0.06
+SUDDEN_SHIFT_PRIOR_SCALE = 0.06
 _DIVERGED = "The loss is no longer finite, so nothing was published. Lower [training] learning_rate."
 
 
@@ -59,11 +62,34 @@ def _quick_products() -> Iterator[None]:
         torch.set_float32_matmul_precision("highest")
 
 
+class ValidationDue(NamedTuple):
+    """A pass has reached its middle or its end."""
+
+    fraction: float  # of the pass
+
+
+class WindowDone:
+    """A pass is between two windows, where it could be resumed."""
+
+
+def _from_all_ranks(*columns: Array) -> list[Array]:
+    """Each column, with the rows of every rank."""
+    return [np.concatenate(pieces) for pieces in zip(*ranks.gather(columns), strict=True)]
+
+
+def _has_stopped_improving(at: Cursor) -> bool:
+    best = min(point.validation_loss for point in at.curve)
+    before_this_pass = min((point.validation_loss for point in at.curve if point.epochs <= at.epoch), default=math.inf)
+    return best > before_this_pass * (1 - LEAST_GAIN)
+
+
 class Fitting:
     def __init__(self, learner: Learner, dataset: Dataset, progress: Progress = quiet) -> None:
         self.learner, self.dataset, self.progress = learner, dataset, progress
         self.batch_size = learner.config.training.batch_size or batch_size(len(dataset.train))
-        self._step_rows = self.batch_size * ranks.place()[1]
+        self._step_rows = self.batch_size * ranks.world_size()
+        self.curve: list[CurvePoint] = []
+        self.learnt_stop = dataset.validation.stop  # the rows before it have shaped the weights or their calibration
         sample = dataset.sample
         clicks = sample.weight[sample.label > 0]
         self._unit_weight = float(clicks.mean()) if clicks.any() else 1.0
@@ -75,98 +101,122 @@ class Fitting:
             self.learner.network.bias.fill_(math.log((clicks + 0.5) / (others + 0.5)))
 
     def optimiser(self, trained: bool = False) -> Optimiser:
-        rate = self.learner.config.training.learning_rate * (GOING_ON_RATE if trained else 1)
+        rate = self.learner.config.training.learning_rate * (FINE_TUNING_RATE if trained else 1)
         return Optimiser(self.learner.network, rate, self.dataset.train.stop / self._step_rows)
 
-    def fit(self, rows: range, epochs: int, saved: Saved, trained: bool = False) -> list[Checkpoint]:
-        """Leaves the network at its best checkpoint, calibrated, and returns the learning curve."""
-        network, validation, optimiser = self.learner.network, self.dataset.validation_window, self.optimiser(trained)
-        at, best = Position(), dict[str, Tensor]()
-        if resumed := saved.load():
-            at, tensors = resumed
-            best = with_current_names(tensors.get("best", {}), network)
-            network.load_state_dict(with_current_names(tensors["network"], network))
-            for name, own in optimiser.state().items():
-                own.copy_(tensors["optimiser"][name])
-            logger.info("Going on from a checkpoint in epoch %d.", at.epoch + 1)
+    def fit(self, rows: range, epochs: int, checkpoint: CheckpointFile, trained: bool = False) -> None:
+        """Leaves the network at the best point of its learning curve, calibrated."""
+        network, validation = self.learner.network, self.dataset.validation_window
+        optimiser = self.optimiser(trained)
+        at, best = self._resume(checkpoint, optimiser)
         while at.epoch < epochs:
             if at.epoch and not at.windows:
                 torch.manual_seed(self.learner.config.training.seed + at.epoch)
                 for table in network.tables():
                     table.forget()
-            for share in self.one_pass(rows, f"Epoch {at.epoch + 1}", optimiser, at):
-                if share is None:
-                    saved.save(at, {"network": network.state_dict(), "optimiser": optimiser.state(), "best": best})
+            for pause in self.one_pass(rows, f"Epoch {at.epoch + 1}", optimiser, at):
+                if isinstance(pause, WindowDone):
+                    checkpoint.save(at, {"network": network.state_dict(), "optimiser": optimiser.state(), "best": best})
                     continue
                 with optimiser.averaged():
                     loss = self._calibrate(validation)
                     if all(loss < point.validation_loss for point in at.curve):
                         best = copy.deepcopy(network.state_dict())
+                training_loss = float(np.mean(at.losses))
                 at.curve.append(
-                    Checkpoint(epochs=at.epoch + share, training_loss=float(np.mean(at.losses)), validation_loss=loss)
+                    CurvePoint(epochs=at.epoch + pause.fraction, training_loss=training_loss, validation_loss=loss)
                 )
                 at.losses.clear()
-            earlier = min((point.validation_loss for point in at.curve if point.epochs <= at.epoch), default=math.inf)
-            if min(point.validation_loss for point in at.curve) > earlier * (1 - LEAST_GAIN):
+            if _has_stopped_improving(at):
                 break
             at.epoch, at.windows = at.epoch + 1, 0
+        self.curve = at.curve
         network.load_state_dict(best)
         if self.learner.config.model.effects and not trained:  # a parent's effects do until the newest rows are in
             correct(self.learner, self.dataset.recent(self.dataset.train.stop), validation)
             self._calibrate(validation)
         self._calibrate_outages(validation)
-        return at.curve
+
+    def _resume(self, checkpoint: CheckpointFile, optimiser: Optimiser) -> tuple[Cursor, dict[str, Tensor]]:
+        """Restore an interrupted run, if there was one. Returns where to go on from, and the best weights so far."""
+        saved = checkpoint.load()
+        if saved is None:
+            return Cursor(), {}
+        at, tensors = saved
+        network = self.learner.network
+        network.load_state_dict(with_current_names(tensors["network"], network))
+        for name, tensor in optimiser.state().items():
+            tensor.copy_(tensors["optimiser"][name])
+        logger.info("Going on from a checkpoint in epoch %d.", at.epoch + 1)
+        return at, with_current_names(tensors.get("best", {}), network)
 
     def learn_newest(self, rows: range) -> None:
         """One pass over rows that were held out. The slope stays, and the mean is set on the newest rows."""
         torch.manual_seed(self.learner.config.training.seed)
-        self.learner.admit(survey.tally(self.dataset.chunks(rows)))
-        for _ in self.one_pass(rows, "Newest rows", optimiser := self.optimiser(trained=True), Position()):
+        self.learnt_stop = rows.stop
+        self.learner.extend_vocabulary(survey.token_frequencies(self.dataset.chunks(rows)))
+        optimiser = self.optimiser(trained=True)
+        for _ in self.one_pass(rows, "Newest rows", optimiser, Cursor()):
             pass
         optimiser.use_average()
         if self.learner.config.model.effects:
             correct(self.learner, self.dataset.recent(rows.stop))
-        self._calibrate(newest := self.dataset.newest(rows.stop), slope=float(self.learner.network.calibration[0]))
+        newest = self.dataset.newest(rows.stop)
+        self._calibrate(newest, slope=float(self.learner.network.calibration[0]))
         since = self.dataset.log.time_of(rows.stop - len(self.dataset.validation))
-        self._follow(take(newest, newest.rows.time >= since))
+        self._follow_sudden_change(take(newest, newest.rows.time >= since))
         self._calibrate_outages(newest)
 
-    def one_pass(self, rows: range, name: str, optimiser: Optimiser, at: Position) -> Iterator[float | None]:
-        """The rest of one pass. Yields its share halfway and at the end, and None wherever it could resume."""
-        learner, network, spans = self.learner, self.learner.network, self.dataset.spans(rows)
-        shared, horizon_steps = ranks.SharedTables(list(network.tables())), len(rows) / self._step_rows / 4
-        done = sum(map(len, spans[: at.windows]))
+    def one_pass(
+        self, rows: range, name: str, optimiser: Optimiser, at: Cursor
+    ) -> Iterator[ValidationDue | WindowDone]:
+        """The rest of one pass, from `at`, which it moves."""
+        seed = self.learner.config.training.seed
+        ranges = self.dataset.window_ranges(rows)
+        table_sync = TableSync(list(self.learner.network.tables()))
+        horizon_steps = len(rows) / self._step_rows / 4
+        done = sum(map(len, ranges[: at.windows]))
         with self.progress(name, len(rows) - done) as advance:
-            for span in spans[at.windows :]:
-                window = self.dataset.window(span)
-                random = np.random.default_rng([learner.config.training.seed, at.epoch, span.start, ranks.place()[0]])
+            for window_rows in ranges[at.windows :]:
+                window = self.dataset.window(window_rows)
+                random = np.random.default_rng([seed, at.epoch, window_rows.start, ranks.rank()])
                 torch.manual_seed(random.integers(2**62))
-                steps = -(-len(span) // self._step_rows)
-                for step, chosen in enumerate(np.array_split(random.permutation(len(window.rows.time)), steps)):
-                    if not network.training:
-                        network.train()
-                    with _quick_products():
-                        loss = learner.loss(batch := take(window, chosen), self._unit_weight, random)
-                        (loss + network.penalty).backward()
-                    optimiser.step(shared, horizon_steps)
-                    at.losses.append(loss.item() * self._unit_weight / max(batch.rows.weight.sum(), 1e-9))
-                    if not math.isfinite(at.losses[-1]):
+                steps = math.ceil(len(window_rows) / self._step_rows)
+                shuffled = random.permutation(len(window.rows.time))
+                for step, chosen in enumerate(np.array_split(shuffled, steps)):
+                    loss = self._backpropagate(take(window, chosen), random)
+                    optimiser.step(table_sync, horizon_steps)
+                    if not math.isfinite(loss):
                         raise ModelError(_DIVERGED)
-                    advance(size := len(span) * (step + 1) // steps - len(span) * step // steps)
-                    done += size
-                    if done == len(rows) or 2 * (done - size) < len(rows) <= 2 * done:
-                        shared.share()
-                        yield done / len(rows)
+                    at.losses.append(loss)
+                    step_rows = len(window_rows) * (step + 1) // steps - len(window_rows) * step // steps  # all ranks'
+                    advance(step_rows)
+                    passes_middle = 2 * done < len(rows) <= 2 * (done + step_rows)
+                    done += step_rows
+                    if passes_middle or done == len(rows):
+                        table_sync.sync()
+                        yield ValidationDue(done / len(rows))
                 del window
-                shared.share()
+                table_sync.sync()
                 at.windows += 1
-                yield None
+                yield WindowDone()
+
+    def _backpropagate(self, batch: Window, random: np.random.Generator) -> float:
+        """Work out a batch's gradients, and return its mean loss."""
+        network = self.learner.network
+        if not network.training:
+            network.train()
+        with _quick_products():
+            loss = self.learner.loss(batch, self._unit_weight, random)
+            (loss + network.penalty).backward()
+        mean_loss: float = loss.item() * self._unit_weight / max(batch.rows.weight.sum(), 1e-9)
+        return mean_loss
 
     def _calibrate(self, window: Window, slope: float | None = None) -> float:
         """Fit the network's calibration on these rows, and return their loss under it."""
         rows = window.rows
-        own = self.learner.logits(window), self.learner.position_terms(rows), rows.label, rows.weight + 1e-12
-        logits, positions, label, weight = map(np.concatenate, zip(*ranks.gather(own), strict=True))
+        logits, positions = self.learner.logits(window), self.learner.position_terms(rows)
+        logits, positions, label, weight = _from_all_ranks(logits, positions, rows.label, rows.weight + 1e-12)
         if not np.isfinite(logits).all():
             raise ModelError(_DIVERGED)
         slope, shift = fit_platt(logits + positions, label, weight, slope)
@@ -177,14 +227,14 @@ class Fitting:
         self.learner.network.calibration.copy_(torch.tensor([slope, shift]))
         return loss
 
-    def _follow(self, latest: Window) -> None:
+    def _follow_sudden_change(self, latest: Window) -> None:
         """Move the mean to that of a few rows, if they show beyond doubt that it has changed."""
         calibration, rows = self.learner.network.calibration, latest.rows
         slope, shift = calibration.tolist()
-        own = slope * self.learner.logits(latest) + shift, rows.label, rows.weight + 1e-12
-        logits, label, weight = map(np.concatenate, zip(*ranks.gather(own), strict=True))
+        logits = slope * self.learner.logits(latest) + shift
+        logits, label, weight = _from_all_ranks(logits, rows.label, rows.weight + 1e-12)
         if len(label):
-            calibration[1] += fit_platt(logits, label, weight, 1.0, SUDDEN_DOUBT)[1]
+            calibration[1] += fit_platt(logits, label, weight, 1.0, SUDDEN_SHIFT_PRIOR_SCALE)[1]
 
     def _calibrate_outages(self, window: Window) -> None:
         """Give degraded scores the mean that the same rows have with their counts."""
@@ -192,10 +242,33 @@ class Fitting:
         slope, shift = learner.network.calibration.tolist()
         encoders = learner.features.viewer_counts, learner.features.pair_counts
         slopes = learner.network.effects.viewer_slopes, learner.network.effects.pair_slopes
-        for index, (_, sample) in enumerate(outages.worsening(window, learner.features, 5000)):
-            own = slope * learner.logits(sample) + shift, sample.rows.weight + 1e-12
-            logits, weight = map(np.concatenate, zip(*ranks.gather(own), strict=True))
+        for index, (_, sample) in enumerate(outages.by_severity(window, learner.features, 5000)):
+            logits = slope * learner.logits(sample) + shift
+            logits, weight = _from_all_ranks(logits, sample.rows.weight + 1e-12)
             if index == 0:
                 usual = expit(logits.astype(np.float64))
             elif encoders[index - 1].priors:  # the first entry of the first dictionary says that its count is unknown
                 slopes[index - 1][0] += fit_platt(logits, usual, weight, 1.0)[1] / slope
+
+
+def fit(
+    dataset: Dataset,
+    config: Config,
+    progress: Progress = quiet,
+    device: str = "cpu",
+    parent: Learner | None = None,
+    checkpoint: CheckpointFile | None = None,
+) -> Fitting:
+    """Fit on the training rows, afresh or going on from a parent, which this changes."""
+    if parent:
+        dataset.look_ahead()
+        fitting, rows = Fitting(parent, dataset, progress), dataset.train
+    else:
+        spec, rows = dataset.features(config)
+        fitting = Fitting(Learner(spec, config, device), dataset, progress)
+        fitting.start_at_base_rate()
+    fitting.learner.extend_vocabulary(dataset.frequencies)
+    # The tables of a parent hold what older rows taught, so there is no second pass to start them afresh.
+    epochs = 1 if parent else config.training.max_epochs or most_epochs(len(rows))
+    fitting.fit(rows, epochs, checkpoint or CheckpointFile(None), trained=parent is not None)
+    return fitting

@@ -29,23 +29,23 @@ class Learner:
         self.features = Features(spec, Vocabulary.empty())
         self.network = Network(self.features, config.model).to(device).eval()
 
-    def admit(self, tallies: dict[str, survey.Tally]) -> None:
+    def extend_vocabulary(self, frequencies: dict[str, survey.TokenFrequencies]) -> None:
         """Give rows to the new ids and categories of rows that are about to be learnt, and count the ids."""
         model, network = self.config.model, self.network
         vocabulary, sizes = survey.extend(
-            self.features.vocabulary, network.sizes, tallies, model.min_count, model.max_rows
+            self.features.vocabulary, network.sizes, frequencies, model.min_count, model.max_rows
         )
         self.features.vocabulary = vocabulary
         network.grow(sizes)
         for name, ids in (("users", network.viewer.ids), ("ads", network.ad.ids)):
-            tokens, counts = tallies[name].totals()
+            tokens, counts = frequencies[name].totals()
             ids.frequency[vocabulary.rows(tokens)] += torch.from_numpy(counts).to(ids.frequency)
             ids.frequency[0] = 0
 
     def loss(self, batch: Window, unit_weight: float, random: np.random.Generator) -> Tensor:
         """Summed over a shuffled batch, which this changes."""
         network, rows = self.network, batch.rows
-        outages.stage(batch, self.features, random)
+        outages.simulate(batch, self.features, random)
         label, weight, position = (
             torch.from_numpy(column).to(network.device)
             for column in (rows.label, (rows.weight / unit_weight).astype(np.float32), rows.position.astype(np.int64))

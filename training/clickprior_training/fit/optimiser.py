@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from clickprior_training import ranks
+from clickprior_training.fit.table_sync import TableSync
 from clickprior_training.network.network import Network
+from clickprior_training.parallel import ranks
 
 DECAY_PASSES = 2
 """A weight that the data does not hold up fades over this many passes, whatever the size of the log."""
@@ -25,11 +26,11 @@ class Optimiser:
         self._steps = torch.zeros(())
 
     @torch.no_grad()
-    def step(self, shared: ranks.SharedTables, horizon_steps: float) -> None:
+    def step(self, table_sync: TableSync, horizon_steps: float) -> None:
         """After a backward pass. The average reaches back about `horizon_steps`."""
         with ranks.summing_gradients(self._dense):
             touched = {table: table.learn() for table in self._tables}
-        shared.note(touched)
+        table_sync.note(touched)
         for matrices in (True, False):  # only matrices decay
             own = [
                 (w, w.grad, *m)

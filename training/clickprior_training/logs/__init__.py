@@ -1,1 +1,4 @@
-"""Logs as people have them, read into rows in time order. Nothing here needs torch."""
+"""Logs as people have them, read into rows in time order.
+
+May import: `clickprior.attributes`, `clickprior.features`, `polars`.
+"""

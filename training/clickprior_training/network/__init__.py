@@ -1,1 +1,4 @@
-"""The network: field embeddings, VELF, the history memory and the backbones."""
+"""The network: field embeddings, VELF, the history memory, the backbones and the effects.
+
+May import: `logs`, `clickprior.attributes`, `clickprior.features`, `torch`.
+"""

@@ -10,12 +10,12 @@ from clickprior.counts.keys import Keys, with_builtins
 from clickprior.errors import InputError
 from clickprior.features.counts import Prior
 from clickprior.features.inputs import FeatureSpec
-from clickprior_training import ranks
 from clickprior_training.config import Config
 from clickprior_training.logs.rows import Rows
 from clickprior_training.logs.sorted_log import SortedLog
+from clickprior_training.parallel import ranks
 from clickprior_training.replay import survey
-from clickprior_training.replay.replay import CHUNK_ROWS, Replay, Window
+from clickprior_training.replay.replay import CHUNK_ROWS, Replay, Shard, Window
 
 WINDOW_ROWS = 262_144
 """Rows are shuffled within windows of at most this many, and the windows are taken in time order."""
@@ -57,32 +57,33 @@ class Dataset:
             raise InputError(f"The log has {kind} in column {config.log.label!r}. Training needs both outcomes.")
         fields = config.fields
         self.keys = Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side)
-        self._replay = Replay(log, self.keys, config.counts.delay_seconds, ranks.place(), config.keys)
+        shard = Shard(ranks.rank(), ranks.world_size())
+        self._replay = Replay(log, self.keys, config.counts.delay_seconds, shard, config.keys)
         self._replay.unlearnt = unlearnt
         self._newest_rows = max(len(self.validation), CALIBRATION_CLICKS * log.size // log.clicks)
         self._recent: Window | None = None
         self._kept: dict[range, Window] | None = {} if log.size - self.train.start <= kept_rows else None
 
-    def spans(self, rows: range) -> list[range]:
+    def window_ranges(self, rows: range) -> list[range]:
         """The rows of each window."""
         count = -(-len(rows) // WINDOW_ROWS)
         return [rows[len(rows) * index // count : len(rows) * (index + 1) // count] for index in range(count)]
 
-    def window(self, span: range) -> Window:
+    def window(self, rows: range) -> Window:
         """A small log is replayed once and kept. A large one is replayed each time, in constant memory."""
-        if self._kept is not None and span in self._kept:
-            return self._kept[span]
-        (window,) = self._replay.windows(span.start, span.stop, len(span))
+        if self._kept is not None and rows in self._kept:
+            return self._kept[rows]
+        (window,) = self._replay.windows(rows.start, rows.stop, len(rows))
         if self._kept is not None:
-            self._kept[span] = window
+            self._kept[rows] = window
         return window
 
     def windows(self, rows: range) -> Iterator[Window]:
-        return map(self.window, self.spans(rows))
+        return map(self.window, self.window_ranges(rows))
 
     def prepare(self) -> None:
         """Do now what would be done on first use, so that no variant's time includes it."""
-        _ = self.priors, self.tallies, self.sample, self.validation_window
+        _ = self.priors, self.frequencies, self.sample, self.validation_window
         for rows in (self.train, self.test) if self._kept is not None else ():
             list(self.windows(rows))
 
@@ -109,11 +110,11 @@ class Dataset:
     def look_ahead(self) -> Window:
         """Play the training rows once, for `recent`, and leave a bookmark where later passes will want to start."""
         if self._recent is None:
-            mark = max(0, min(self.train.start or self.train.stop, self.validation.stop - self._newest_rows))
-            parts = [self._with_clicks(range(mark))] if mark else []
-            self._replay.seek(mark)
+            bookmark = max(0, min(self.train.start or self.train.stop, self.validation.stop - self._newest_rows))
+            parts = [self._with_clicks(range(bookmark))] if bookmark else []
+            self._replay.seek(bookmark)
             self._replay.bookmark()
-            parts += [self._with_clicks(range(mark, self.train.stop))] if mark < self.train.stop else []
+            parts += [self._with_clicks(range(bookmark, self.train.stop))] if bookmark < self.train.stop else []
             self._recent = take(join(parts), slice(-RECENT_ROWS, None))
         return self._recent
 
@@ -129,13 +130,13 @@ class Dataset:
         return window
 
     @cached_property
-    def tallies(self) -> dict[str, survey.Tally]:
-        return survey.tally(self.chunks(self.train))
+    def frequencies(self) -> dict[str, survey.TokenFrequencies]:
+        return survey.token_frequencies(self.chunks(self.train))
 
     @cached_property
-    def familiarity(self) -> dict[str, survey.Tally]:
+    def earlier_frequencies(self) -> dict[str, survey.TokenFrequencies]:
         """How often each id occurs before the validation rows."""
-        return survey.tally(self.chunks(range(self.train.stop))) if self.train.start else self.tallies
+        return survey.token_frequencies(self.chunks(range(self.train.stop))) if self.train.start else self.frequencies
 
     @cached_property
     def sample(self) -> Rows:
@@ -144,19 +145,19 @@ class Dataset:
         return join([take(rows, np.arange(0, len(rows.time), every)) for rows in self.chunks(self.train)])
 
     @cached_property
-    def grain(self) -> float:
+    def count_unit(self) -> float:
         """How many impressions a non-click stands for, for each one that a click stands for."""
         label, weight = self.sample.label > 0, self.sample.weight
         if label.all() or not weight[label].any():
             return 1 / self.config.log.negative_sample_rate
-        grain = float(weight[~label].mean() / weight[label].mean())
-        return grain if grain > 1.2 else 1.0
+        count_unit = float(weight[~label].mean() / weight[label].mean())
+        return count_unit if count_unit > 1.2 else 1.0
 
     @cached_property
     def priors(self) -> list[Prior]:
         self.look_ahead()
         self._replay.seek(self.train.stop)
-        least_strength = SAMPLED_SMOOTHING * self.grain if self.grain > 1 else 0.0
+        least_strength = SAMPLED_SMOOTHING * self.count_unit if self.count_unit > 1 else 0.0
         return ranks.gather(survey.fit_priors(self._replay.counts, self.config.keys, least_strength))[0]
 
     def features(self, config: Config) -> tuple[FeatureSpec, range]:
@@ -170,16 +171,16 @@ class Dataset:
             for side, attributes in ((fields.viewer_side, sample.viewer), (fields.ad_side, sample.ad))
             for index, column in enumerate(side.numbers)
         }
-        span_seconds = self.log.time_of(self.train.stop - 1) - self.log.first_time
+        duration_seconds = self.log.time_of(self.train.stop - 1) - self.log.first_time
         spec = FeatureSpec(
             fields=fields,
             keys=self.keys.names,
             priors=self.priors if model.counts else [],
-            count_encodings=[name for name in model.counts if self.grain == 1 or name not in ("recency", "raw")],
-            grain=SAMPLED_SMOOTHING * self.grain if self.grain > 1 else 1.0,
+            count_encodings=[name for name in model.counts if self.count_unit == 1 or name not in ("recency", "raw")],
+            grain=SAMPLED_SMOOTHING * self.count_unit if self.count_unit > 1 else 1.0,
             number_encoding=model.numbers,
             knots=knots,
-            history=model.history and self.grain == 1 and ("ad.id", "user.id") in config.keys,
-            ages_seconds=survey.age_range(config.counts.delay_seconds, span_seconds),
+            history=model.history and self.count_unit == 1 and ("ad.id", "user.id") in config.keys,
+            ages_seconds=survey.age_range(config.counts.delay_seconds, duration_seconds),
         )
         return spec, rows

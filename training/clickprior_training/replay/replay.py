@@ -23,12 +23,28 @@ class Window(NamedTuple):
     readings: Readings
 
 
+class Shard(NamedTuple):
+    """The users that one of several processes replays."""
+
+    rank: int
+    world_size: int
+
+
+EVERYONE = Shard(0, 1)
+
+
 class Arrivals(NamedTuple):
     """Events, with the time at which each happened."""
 
     at: Array
     owed: Tokens
     events: Events
+
+
+class Delivery(NamedTuple):
+    arrived: Arrivals  # by the time of the last row
+    shown: Events  # the rows as impressions
+    seen: Array  # how many of the arrived events each row sees
 
 
 class DelayQueue:
@@ -38,7 +54,7 @@ class DelayQueue:
         self._keys, self._delay_seconds = keys, delay_seconds
         self._held: list[Arrivals] = []
 
-    def deliver(self, rows: Rows, foreign: Array | None = None) -> tuple[Arrivals, Events, Array]:
+    def deliver(self, rows: Rows, foreign: Array | None = None) -> Delivery:
         """The events that arrive by the last row, the rows as impressions, and how many events each row sees.
 
         `foreign` rows belong to another rank's users, whose crosses and history are not counted here.
@@ -50,17 +66,17 @@ class DelayQueue:
         shown = Events(rows.time, rows.weight, none, cells[:, USER].copy(), cells)
         clicks = Arrivals(rows.click_time, rows.owed, shown._replace(impressions=none, clicks=rows.weight))
         clicks = take(clicks, counted & np.isfinite(rows.click_time))
-        due = join([*self._held, take(Arrivals(rows.time, rows.owed, shown), counted), clicks])
-        due = take(due, np.argsort(due.at, kind="stable"))
+        arrivals = join([*self._held, take(Arrivals(rows.time, rows.owed, shown), counted), clicks])
+        arrivals = take(arrivals, np.argsort(arrivals.at, kind="stable"))
         # With no delay, a row still must not see its own moment, where its own label is.
-        seen = np.searchsorted(due.at + self._delay_seconds, rows.time, "right" if self._delay_seconds else "left")
-        self._held = [take(due, slice(seen[-1], None))]
-        return take(due, slice(seen[-1])), shown, seen
+        seen = np.searchsorted(arrivals.at + self._delay_seconds, rows.time, "right" if self._delay_seconds else "left")
+        self._held = [take(arrivals, slice(seen[-1], None))]
+        return Delivery(take(arrivals, slice(seen[-1])), shown, seen)
 
     def drain(self, chunks: Iterable[Rows]) -> Iterator[Arrivals]:
         """Every event of these rows, in the order of arrival."""
         for rows in chunks:
-            yield self.deliver(rows)[0]
+            yield self.deliver(rows).arrived
         yield from self._held
         self._held = []
 
@@ -73,11 +89,11 @@ class Replay:
         log: SortedLog,
         keys: Keys,
         delay_seconds: float,
-        place: tuple[int, int] = (0, 1),
+        shard: Shard = EVERYONE,
         read_keys: Sequence[Key] = ALWAYS,
     ) -> None:
-        """Windows have only the users of `place` (rank, ranks). Without `read_keys`, nothing is counted."""
-        self.log, self.keys, self.delay_seconds, self._place = log, keys, delay_seconds, place
+        """Windows have only the users of `shard`. Without `read_keys`, nothing is counted."""
+        self.log, self.keys, self.delay_seconds, self._shard = log, keys, delay_seconds, shard
         self._counting, self._history_ads = bool(read_keys), KEPT_PER_KEY * (ALWAYS[HISTORY] in read_keys)
         self.unlearnt: Sequence[tuple[float, float]] = ()  # rows of these periods are counted, and then weigh nothing
         self._bookmark: tuple[int, DelayQueue] | None = None
@@ -86,17 +102,17 @@ class Replay:
 
     def _restart(self) -> None:
         self.counts, self.position = Counts(self.keys), 0
-        self._post = DelayQueue(self.keys, self.delay_seconds)
+        self._queue = DelayQueue(self.keys, self.delay_seconds)
 
     def bookmark(self) -> None:
         """Going back to here or later will start from here. The counts wait on disk."""
-        self._bookmark = self.position, copy.copy(self._post)
+        self._bookmark = self.position, copy.copy(self._queue)
         self.counts.save(self._saved)
 
     def seek(self, position: int) -> None:
         if self._bookmark and self._bookmark[0] <= position and not self._bookmark[0] <= self.position <= position:
             self._restart()
-            self.position, self._post = self._bookmark[0], copy.copy(self._bookmark[1])
+            self.position, self._queue = self._bookmark[0], copy.copy(self._bookmark[1])
             self.counts.restore(self._saved)
         elif position < self.position:
             self._restart()
@@ -119,7 +135,7 @@ class Replay:
 
     def play(self, rows: Rows, wanted: Array | None = None) -> Window:
         """Play the next rows, and read for the wanted ones. Their own events wait until they would have arrived."""
-        (rank, ranks), users, foreign = self._place, rows.viewer.tokens[:, 0], None
+        (rank, ranks), users, foreign = self._shard, rows.viewer.tokens[:, 0], None
         if ranks > 1:
             foreign = np.where(users == 0, rows.number.astype(np.uint64), users) % ranks != rank
             wanted = ~foreign if wanted is None else wanted & ~foreign
@@ -130,8 +146,8 @@ class Replay:
             chosen = chosen._replace(weight=chosen.weight * ((chosen.time < start) | (chosen.time > stop)))
         if not self._counting:
             return Window(chosen, Readings.blank(len(chosen.time), len(self.keys.names), len(chosen.time), 0))
-        due, shown, seen = self._post.deliver(rows, foreign)
+        arrivals, shown, seen = self._queue.deliver(rows, foreign)
         history_hashes = self.keys.viewer_hashes(chosen.viewer.tokens)[:, HISTORY].copy()
         return Window(
-            chosen, self.counts.replay(due.events, take(shown, own), seen[own], history_hashes, self._history_ads)
+            chosen, self.counts.replay(arrivals.events, take(shown, own), seen[own], history_hashes, self._history_ads)
         )

@@ -19,14 +19,14 @@ TABLES = ("categories", "users", "ads")
 
 
 @dataclass
-class Tally:
+class TokenFrequencies:
     """How many rows had each token."""
 
-    _parts: list[tuple[Tokens, Array]] = field(default_factory=list)
+    _batches: list[tuple[Tokens, Array]] = field(default_factory=list)
 
     def add(self, tokens: Tokens) -> None:
-        self._parts.append(np.unique(tokens[tokens != 0], return_counts=True))
-        if sum(len(tokens) for tokens, _ in self._parts[1:]) > len(self._parts[0][0]):
+        self._batches.append(np.unique(tokens[tokens != 0], return_counts=True))
+        if sum(len(tokens) for tokens, _ in self._batches[1:]) > len(self._batches[0][0]):
             self.totals()
 
     def of(self, tokens: Tokens) -> Array:
@@ -34,30 +34,34 @@ class Tally:
         return np.append(0, counts)[Vocabulary.of(known, np.arange(1, len(known) + 1)).rows(tokens)]
 
     def totals(self) -> tuple[Tokens, Array]:
-        if len(self._parts) > 1:
-            tokens, places = np.unique(np.concatenate([part[0] for part in self._parts]), return_inverse=True)
-            self._parts = [(tokens, np.bincount(places, np.concatenate([part[1] for part in self._parts])))]
-        return self._parts[0]
+        if len(self._batches) > 1:
+            tokens, places = np.unique(np.concatenate([part[0] for part in self._batches]), return_inverse=True)
+            self._batches = [(tokens, np.bincount(places, np.concatenate([part[1] for part in self._batches])))]
+        return self._batches[0]
 
 
-def tally(chunks: Iterable[Rows]) -> dict[str, Tally]:
+def token_frequencies(chunks: Iterable[Rows]) -> dict[str, TokenFrequencies]:
     """The tokens of each embedding table."""
-    tallies = {name: Tally() for name in TABLES}
+    frequencies = {name: TokenFrequencies() for name in TABLES}
     for rows in chunks:
-        tallies["users"].add(rows.viewer.tokens[:, 0])
-        tallies["ads"].add(rows.ad.tokens[:, 0])
+        frequencies["users"].add(rows.viewer.tokens[:, 0])
+        frequencies["ads"].add(rows.ad.tokens[:, 0])
         for side in (rows.viewer, rows.ad):
-            tallies["categories"].add(np.concatenate([side.tokens[:, 1:].ravel(), side.items.ravel()]))
-    return tallies
+            frequencies["categories"].add(np.concatenate([side.tokens[:, 1:].ravel(), side.items.ravel()]))
+    return frequencies
 
 
 def extend(
-    vocabulary: Vocabulary, sizes: dict[str, int], tallies: dict[str, Tally], min_count: int, max_rows: int
+    vocabulary: Vocabulary,
+    sizes: dict[str, int],
+    frequencies: dict[str, TokenFrequencies],
+    min_count: int,
+    max_rows: int,
 ) -> tuple[Vocabulary, dict[str, int]]:
     """Give the next rows to new tokens that are frequent enough, the most frequent first. Old rows stay."""
     entries, sizes = [vocabulary.entries()], dict(sizes)
     for name in TABLES:
-        tokens, counts = tallies[name].totals()
+        tokens, counts = frequencies[name].totals()
         new = (vocabulary.rows(tokens) == 0) & (counts >= min_count)
         chosen = tokens[new][np.argsort(-counts[new], kind="stable")][: max(0, max_rows + 1 - sizes[name])]
         entries.append((chosen, np.arange(sizes[name], sizes[name] + len(chosen))))
@@ -101,7 +105,7 @@ def fit_knots(values: Array, rows: Rows, encoding: NumberEncoding) -> list[float
     return [float(knot) for knot in knots]
 
 
-def age_range(delay_seconds: float, span_seconds: float) -> tuple[float, float]:
+def age_range(delay_seconds: float, duration_seconds: float) -> tuple[float, float]:
     """An age outside what training saw reads as the nearest that it did."""
     youngest = max(delay_seconds, 1.0)
-    return youngest, max(youngest, min(span_seconds, 10 * IDLE_SECONDS))
+    return youngest, max(youngest, min(duration_seconds, 10 * IDLE_SECONDS))

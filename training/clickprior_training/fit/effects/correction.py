@@ -12,23 +12,23 @@ import numpy as np
 from clickprior.arrays import Array, join, take
 from clickprior.features.history import HISTORY_FEATURES
 from clickprior.features.inputs import SideInputs
-from clickprior_training import ranks
 from clickprior_training.fit.calibration import fit_platt, log_losses
 from clickprior_training.fit.effects.regression import Regression, Solution
 from clickprior_training.fit.effects.vectors import SideFields, install
 from clickprior_training.fit.learner import Learner
+from clickprior_training.parallel import ranks
 from clickprior_training.replay import outages
 from clickprior_training.replay.replay import Window
 
 USUAL_SLOPE = 0.7
 """Of a count's posterior log-odds: one, but for what the keys have in common."""
-TRUSTS, USUAL_TRUST, TRUST_DOUBT = np.linspace(0.2, 1, 5), 0.5, 0.3
+TRUSTS, USUAL_TRUST, TRUST_PRIOR_SCALE = np.linspace(0.2, 1, 5), 0.5, 0.3
 
 
 class Sample(NamedTuple):
     viewer: SideInputs
     ad: SideInputs
-    counts: Array  # the viewer's counts and history_features, then the pair's counts
+    counts: Array  # the viewer's counts and history features, then the pair's counts
     logit: Array
     position_term: Array
     label: Array
@@ -42,7 +42,7 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
     effects.clear()
     recent = take(recent, order := random.permutation(len(recent.rows.time)))
     recent.rows.weight[:] *= 2 ** (order / len(order))  # the oldest row counts half as much as the newest
-    outages.stage(recent, learner.features, random)
+    outages.simulate(recent, learner.features, random)
     parts = [_sample(learner, window) for window in (recent, validation) if window is not None]
     sample, size = join(parts), len(parts[0].label)
     label, weight = sample.label, sample.weight * (np.arange(len(sample.label)) < size)
@@ -76,7 +76,7 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
         alone, on_top = fitted(0.0), fitted(1.0)
         held_out = ranks.gather((alone.logits, on_top.logits, parts[1].label, parts[1].weight + 1e-12))
         columns = list(map(np.concatenate, zip(*held_out, strict=True)))
-        trust = float(min(TRUSTS, key=lambda trust: _doubt(trust, *columns)))
+        trust = float(min(TRUSTS, key=lambda trust: _negative_log_posterior(trust, *columns)))
         solution = alone.blend(on_top, trust)
     install(effects, solution, trust, viewer, ad)
 
@@ -89,9 +89,9 @@ def _sample(learner: Learner, window: Window) -> Sample:
     return Sample(viewer, ad, counts, learner.logits(window), learner.position_terms(rows), rows.label, rows.weight)
 
 
-def _doubt(trust: float, alone: Array, on_top: Array, label: Array, weight: Array) -> float:
+def _negative_log_posterior(trust: float, alone: Array, on_top: Array, label: Array, weight: Array) -> float:
     """Minus the log of the posterior of this trust."""
     logits = (1 - trust) * alone + trust * on_top
     slope, shift = fit_platt(logits, label, weight)
     loss = weight @ log_losses(slope * logits + shift, label) / weight[label == label.max()].mean()
-    return float(loss + ((trust - USUAL_TRUST) / TRUST_DOUBT) ** 2 / 2)
+    return float(loss + ((trust - USUAL_TRUST) / TRUST_PRIOR_SCALE) ** 2 / 2)

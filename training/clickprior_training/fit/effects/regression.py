@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from clickprior.arrays import Array, Floats
 from clickprior.jit import kernel
-from clickprior_training import ranks
+from clickprior_training.parallel import ranks
 
 PRECISIONS = np.array([1, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 1e12])
 USUAL_PRECISION = 32

@@ -8,9 +8,9 @@ from sklearn.utils.extmath import randomized_svd
 from clickprior.arrays import Array
 from clickprior.features.inputs import SideInputs
 from clickprior.features.numbers import BUCKETS, WIDTH
-from clickprior_training import ranks
 from clickprior_training.fit.effects.regression import Field, Solution
 from clickprior_training.network.effects import RANK, Effects
+from clickprior_training.parallel import ranks
 
 MOST_VALUES = 500
 """Of one field, the commonest. Rarer ones have too few rows to earn a weight."""

@@ -1,0 +1,40 @@
+"""A fitted network as a whole version that is not published yet."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from clickprior.models.manifest import METRICS, REPORT, Manifest
+from clickprior.models.model import Model
+from clickprior.models.model_store import ModelStore
+from clickprior_training.evaluate import report
+from clickprior_training.evaluate.evaluation import Metrics
+from clickprior_training.export import export
+from clickprior_training.fit.fitting import Fitting
+
+
+@contextmanager
+def as_candidate(fitting: Fitting, metrics: Metrics, models: ModelStore, parent: str | None = None) -> Iterator[Model]:
+    """The version in a draft folder, loaded and equal to torch."""
+    learner, dataset = fitting.learner, fitting.dataset
+    manifest = Manifest(
+        features=learner.features.spec,
+        config=learner.config.model_dump(mode="json"),
+        learnt_until=dataset.log.time_of(fitting.learnt_stop - 1),
+        read_until=dataset.log.last_time,
+        parent=parent,
+    )
+    with models.draft() as folder:
+        export.export(learner, folder, dataset.validation_window)
+        manifest.checksums = dict.fromkeys(os.listdir(folder), "")  # loading needs only the names
+        export.verify(learner, Model("exact", manifest, folder), dataset.validation_window)
+        if learner.config.model.tries_int8:
+            from clickprior_training.export.quantising import quantise
+
+            metrics.int8 = quantise(manifest, folder, dataset.validation_window)
+            logging.getLogger("clickprior").info("%s", metrics.int8)
+        (folder / METRICS).write_text(metrics.model_dump_json(indent=1))
+        (folder / REPORT).write_text(report.render(manifest, metrics), "utf-8")
+        manifest.write(folder)
+        yield Model("candidate", manifest, folder)

@@ -1,0 +1,26 @@
+"""How long an exported network takes to score."""
+
+import timeit
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from clickprior.arrays import take
+from clickprior.models.model_store import ModelStore
+from clickprior_training.evaluate.evaluation import Metrics
+from clickprior_training.export.candidate import as_candidate
+from clickprior_training.fit.fitting import Fitting
+
+
+def scoring_seconds(fitting: Fitting) -> float:
+    """The median for one request of 100 ads, whose outputs are cached."""
+    window = fitting.dataset.validation_window
+    rows, readings = take(window, np.arange(100) % len(window.rows.time))
+    readings = readings._replace(history=readings.history[:1], history_counts=readings.history_counts[:1])
+    blank = Metrics(evaluated_on="", rows={}, slices={})
+    with TemporaryDirectory() as folder, as_candidate(fitting, blank, ModelStore(folder)) as model:
+        viewer = take(rows.viewer, slice(1))
+        owners, pair_counts = model.inputs(viewer, rows.ad, readings)[:2]
+        rest = owners, model.ad_tower(rows.ad), np.arange(100), pair_counts
+        runs = timeit.repeat(lambda: model.combine(model.viewer_tower(viewer, readings), *rest), number=1, repeat=200)
+        return float(np.median(runs))

@@ -1,0 +1,4 @@
+"""The processes of a `torchrun` job, and the values that they exchange.
+
+May import: `torch`.
+"""
