@@ -2,6 +2,7 @@ import os
 import shutil
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")  # a kernel that leaves its arrays raises, in every test
 
 import pytest
 from hypothesis import HealthCheck, settings

@@ -29,7 +29,7 @@ def lay_out(dataset: Dataset, folder: Path) -> None:
     config, fields = dataset.config, dataset.config.fields
     spec, _ = dataset.features(config)
     priors = [(spec.keys.index(prior.key), prior) for prior in spec.priors]
-    encoder = CountEncoder(priors, ["smoothed", "surprise", "recency"], spec.ages_seconds, spec.grain)
+    encoder = CountEncoder(priors, ["smoothed", "surprise", "recency"], spec.ages_seconds, spec.count_unit)
     frames, counts = [], []
     for rows, readings in dataset.windows(range(dataset.log.size)):
         click_time = np.where(rows.label > 0, rows.click_time, rows.time)

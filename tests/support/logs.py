@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from clickprior.store import totals as tallies
 from clickprior.store import with_store
+from clickprior.store.totals import read_total
 from clickprior_training.config import load_config
 from clickprior_training.demo.simulator import Simulator, World
 
@@ -60,5 +60,5 @@ def click(number, **more):
 
 def totals(settings):
     """Impressions and clicks in the store."""
-    total = with_store(settings, tallies.read_total)[0]
+    total = with_store(settings, read_total)[0]
     return total["impressions"][0], total["clicks"][0]

@@ -1,6 +1,6 @@
 """Loading the past into a store: a config's log, and whatever the store lacks of the event log.
 
-The counts are worked out in memory and appended in buckets. Each bucket claims a receipt in the same
+The counts are worked out in memory and appended in buckets. Each bucket updates a receipt in the same
 commit, so a backfill that was killed writes only the rest when it is run again.
 """
 
@@ -24,9 +24,7 @@ from clickprior.events.event_log import EventLog
 from clickprior.events.intake import SLICE_EVENTS
 from clickprior.schemas import Event
 from clickprior.settings import Settings
-from clickprior.store import catalogue as listings
-from clickprior.store import names, with_store
-from clickprior.store import totals as tallies
+from clickprior.store import catalogue, names, totals, with_store
 from clickprior.store.base import Append, CompareAndSet, Store
 from clickprior.store.metadata import MAX_KEYS, Job, Metadata, amend, read_metadata
 from clickprior.store.names import SHARDS
@@ -71,20 +69,20 @@ class _Backfill:
         await read_metadata(self.store)  # fails before the long read if the store is down
         reader = LogReader(self.config, collect_ads=True)
         log = SortedLog(reader, self.progress)
-        ledger = await self._announce()
-        self.places = [ledger.keys.index(key) for key in self.keys]
+        metadata = await self._announce()
+        self.places = [metadata.keys.index(key) for key in self.keys]
         self.events = LoggedEvents(self.settings.event_log_url)
-        coverage = Coverage(log, ledger.spans, self.places, overlap, counted=self.config.log.time is not None)
+        coverage = Coverage(log, metadata.spans, self.places, overlap, counted=self.config.log.time is not None)
 
-        lost_stores = sorted(store for store in self.events.stores - {ledger.id} if store not in ledger.adopted)
-        plan = repr((span_of(log, range(log.size)), coverage.owed, self.places, ledger.ready, lost_stores))
+        lost_stores = sorted(store for store in self.events.stores - {metadata.id} if store not in metadata.adopted)
+        plan = repr((span_of(log, range(log.size)), coverage.owed, self.places, metadata.ready, lost_stores))
         recent_since = time.time() - self.settings.dedupe_hours * 3600 * 0.9
         job = Job(id=f"{token(plan):x}", buckets=0, recent_since=recent_since)
-        if ledger.unfinished:
-            if ledger.unfinished.id != job.id:
+        if metadata.unfinished:
+            if metadata.unfinished.id != job.id:
                 raise InputError("A backfill of another log or other keys is half done. Run that one again first.")
-            job = ledger.unfinished
-        self.ledger, self.job = ledger, job
+            job = metadata.unfinished
+        self.metadata, self.job = metadata, job
 
         logged = SortedLog(self.events.rows(self.config.fields, lambda event: True, owed=self._owed))
         records, rows, events = self._count(log, coverage, logged)
@@ -93,35 +91,35 @@ class _Backfill:
         events += await self._count_recent(repair)
         ads = await self._list_ads(reader.ads())
 
-        def finish(ledger: Metadata) -> None:
-            ledger.unfinished, ledger.spans = None, coverage.spans_after(ledger.spans)
-            ledger.ready = with_builtins([*ledger.ready, *self.keys])
-            for store in self.events.stores - {ledger.id}:
-                ledger.adopted[store] = sorted({*ledger.adopted.get(store, []), *self.places})
+        def finish(metadata: Metadata) -> None:
+            metadata.unfinished, metadata.spans = None, coverage.spans_after(metadata.spans)
+            metadata.ready = with_builtins([*metadata.ready, *self.keys])
+            for store in self.events.stores - {metadata.id}:
+                metadata.adopted[store] = sorted({*metadata.adopted.get(store, []), *self.places})
 
         await amend(self.store, self.keys, finish)
-        new_keys = [key for key in self.keys if key not in ledger.ready]
+        new_keys = [key for key in self.keys if key not in metadata.ready]
         return Backfilled(rows, log.size - rows, events, ads, new_keys)
 
     async def _announce(self) -> Metadata:
         """From now on the service counts our keys too, and the log says for each event whether it did."""
-        ledger = await amend(self.store, self.keys, lambda ledger: ledger.count_from_now(self.keys))
-        if not set(self.keys) <= set(ledger.ready):
+        metadata = await amend(self.store, self.keys, lambda metadata: metadata.count_from_now(self.keys))
+        if not set(self.keys) <= set(metadata.ready):
             await asyncio.sleep(SWITCH_SECONDS)
-        return ledger
+        return metadata
 
     def _is_recent_and_lost(self, event: Event) -> bool:
         """Such an event is counted as the service would, which restores its mark: it may yet be repeated or clicked."""
-        lost = event["store"] != self.ledger.id and event["store"] not in self.ledger.adopted
+        lost = event["store"] != self.metadata.id and event["store"] not in self.metadata.adopted
         return bool(lost and event["received"] >= self.job.recent_since)
 
     def _owed(self, event: Event) -> int:
         if self._is_recent_and_lost(event):
             return _RECOUNTED
-        if event["store"] == self.ledger.id:
-            ready = bits(self.ledger.keys.index(key) for key in self.ledger.ready)
+        if event["store"] == self.metadata.id:
+            ready = bits(self.metadata.keys.index(key) for key in self.metadata.ready)
             return bits(self.places) & ~ready & ~((1 << event["keys"]) - 1)  # type: ignore[no-any-return]
-        return bits(self.places) & ~bits(self.ledger.adopted.get(event["store"], []))
+        return bits(self.places) & ~bits(self.metadata.adopted.get(event["store"], []))
 
     def _count(self, log: SortedLog, coverage: Coverage, logged: SortedLog) -> tuple[Records, int, int]:
         """The records to append, and how many new rows and logged impressions are in them.
@@ -150,19 +148,19 @@ class _Backfill:
                 if not everything and due.owed.any():
                     wanted = (due.owed[:, None] >> places & 1 > 0) & (added["name"] != 0)
                     owed.add(counts.keys.records(due.events.user, due.events.cells)[wanted], added[wanted])
-                    totals = tallies.TRAFFIC.like(added[wanted[:, AD], AD])
-                    owed.add(np.full(len(totals), tallies.TOTAL, np.uint64), totals)
+                    traffic = totals.TRAFFIC.like(added[wanted[:, AD], AD])
+                    owed.add(np.full(len(traffic), totals.TOTAL, np.uint64), traffic)
                 advance(len(due.at))
         if everything:
             owed = counts.records
-            owed.add(np.array([tallies.TOTAL], np.uint64), tallies.TRAFFIC.like(counts.total))
+            owed.add(np.array([totals.TOTAL], np.uint64), totals.TRAFFIC.like(counts.total))
         return owed, new_rows, owed_events
 
     async def _write(self, records: Records) -> None:
         held = records.names()
         if not self.job.buckets:
             self.job.buckets = SHARDS * (1 + len(held) // (SHARDS * RECORDS_PER_BUCKET))
-            await amend(self.store, self.keys, lambda ledger: setattr(ledger, "unfinished", self.job))
+            await amend(self.store, self.keys, lambda metadata: setattr(metadata, "unfinished", self.job))
         buckets = held % self.job.buckets  # a multiple of SHARDS, so a bucket lies in one shard
         order = np.argsort(buckets, kind="stable")
         ends = np.searchsorted(buckets[order], np.arange(1, self.job.buckets, dtype=np.uint64))
@@ -177,10 +175,10 @@ class _Backfill:
 
     async def _count_recent(self, repair: bool) -> int:
         def wanted(event: Event) -> bool:
-            own = repair and event["store"] == self.ledger.id and event["received"] >= self.job.recent_since
+            own = repair and event["store"] == self.metadata.id and event["received"] >= self.job.recent_since
             return own or self._is_recent_and_lost(event)
 
-        if not repair and self.events.stores <= {self.ledger.id, *self.ledger.adopted}:
+        if not repair and self.events.stores <= {self.metadata.id, *self.metadata.adopted}:
             return 0
         counter, counted = Counter(self.store, self.settings.dedupe_hours * 3600), 0
         recent = (event for event in self.events if wanted(event))
@@ -199,18 +197,18 @@ class _Backfill:
         logged = sorted(EventLog(self.settings.event_log_url, "ads").read(), key=itemgetter("received"))
         put = {record["ad"]["id"]: record["ad"] for record in logged}
         stored = 0
-        for writer, ads in ((listings.PUT, iter(put.values())), (listings.BACKFILLED, iter(from_log))):
+        for writer, ads in ((catalogue.PUT, iter(put.values())), (catalogue.BACKFILLED, iter(from_log))):
             for batch in batches(ads, 2000):
-                wanted = listings.writes(batch, writer)
+                wanted = catalogue.writes(batch, writer)
                 while True:
-                    held = await self.store.read([claim.name for claim in wanted])
-                    claims = [
-                        CompareAndSet(claim.name, old or b"", claim.value)
-                        for claim, old in zip(wanted, held, strict=True)
-                        if old != claim.value and not (old or b"").startswith(listings.PUT)
+                    held = await self.store.read([update.name for update in wanted])
+                    updates = [
+                        CompareAndSet(update.name, old or b"", update.value)
+                        for update, old in zip(wanted, held, strict=True)
+                        if old != update.value and not (old or b"").startswith(catalogue.PUT)
                     ]
-                    lost = await self.store.commit(claims) if claims else set()
-                    stored += len(claims) - len(lost)
+                    lost = await self.store.commit(updates) if updates else set()
+                    stored += len(updates) - len(lost)
                     if not lost:
                         break
         return stored

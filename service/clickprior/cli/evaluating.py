@@ -21,11 +21,11 @@ def predict(
     from clickprior.cli import console
     from clickprior.models.loader import borrowed
     from clickprior.models.model_store import ModelStore
-    from clickprior_training import predict as prediction
     from clickprior_training.init.drafting import read_config
+    from clickprior_training.predict import predict as predict_log
 
     with borrowed(ModelStore(settings.model_store), version) as model:
-        rows = prediction.predict(read_config(config), model, out, console.progress)
+        rows = predict_log(read_config(config), model, out, console.progress)
     console.say(f"Wrote {rows:,} scores from version {model.version} to {out}.")
 
 
@@ -46,12 +46,13 @@ def compare(
 ) -> None:
     """Train several models or settings on one split, and tabulate them. Nothing is published."""
     from clickprior.cli import console
-    from clickprior_training import compare as comparison
+    from clickprior_training.compare import compare as compare_variants
+    from clickprior_training.fit.variants import variants
     from clickprior_training.init.drafting import read_config
 
     given = read_config(config)
-    variants = comparison.variants(given, vary or [], cross)
-    results = comparison.compare(given, variants, seeds, console.progress, settings.device)
+    chosen = variants(given, vary or [], cross)
+    results = compare_variants(given, chosen, seeds, console.progress, settings.device)
 
     def interval(bounds: tuple[float, float] | None) -> str:
         return f"{bounds[0]:+.4f} to {bounds[1]:+.4f}" if bounds else ""

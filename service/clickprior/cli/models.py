@@ -20,8 +20,7 @@ def list_versions(settings: Settings) -> None:
     """Show each version's state, its held-out metrics, and how its scores have turned out live."""
     from clickprior.cli import console
     from clickprior.models.model_store import ModelStore
-    from clickprior.store import totals as tallies
-    from clickprior.store import with_store
+    from clickprior.store import totals, with_store
 
     models = ModelStore(settings.model_store)
     versions, pointer = models.versions(), models.pointer()
@@ -30,7 +29,7 @@ def list_versions(settings: Settings) -> None:
         return
 
     async def reports(store: Any) -> dict[str, Any]:
-        return {version: await tallies.report(store, version) for version in versions}
+        return {version: await totals.report(store, version) for version in versions}
 
     try:
         live = with_store(settings, reports)

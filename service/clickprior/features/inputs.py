@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from clickprior.arrays import Array, Floats
 from clickprior.attributes.fields import Fields, SideValues
@@ -18,6 +18,7 @@ from clickprior.features.vocabulary import Vocabulary
 class FeatureSpec(BaseModel):
     """All that fixes the size, order and scale of the inputs. It is saved with the model."""
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
     fields: Fields
     keys: list[Key]  # counted, the built-in ones first
     priors: list[Prior]  # for the keys that the model reads
@@ -26,7 +27,9 @@ class FeatureSpec(BaseModel):
     knots: dict[str, list[float]]
     history: bool
     ages_seconds: tuple[float, float]  # the youngest and oldest that training saw
-    grain: float = 1.0  # how many impressions the log could not tell apart, if it was sampled
+    count_unit: float = Field(
+        1.0, alias="grain"
+    )  # how many impressions the log could not tell apart, if it was sampled
 
 
 class SideInputs(NamedTuple):
@@ -62,7 +65,7 @@ class Features:
                 [(key, prior) for key, prior in priors if self.keys.table["by_ad"][key] == by_ad],
                 spec.count_encodings,
                 spec.ages_seconds,
-                spec.grain,
+                spec.count_unit,
             )
             for by_ad in (False, True)
         )

@@ -65,7 +65,7 @@ class Metadata(BaseModel):
 async def amend(
     store: Store, keys: Sequence[Key] = ALWAYS, change: Callable[[Metadata], None] | None = None
 ) -> Metadata:
-    """Read the metadata and change it, atomically. An empty store has no past to lack, so it starts with `keys` ready."""
+    """Read and change it, atomically. An empty store has no past to lack, so it starts with `keys` ready."""
     while True:
         (stored,) = await store.read([names.METADATA])
         metadata = Metadata.parse(stored) if stored else Metadata(keys=with_builtins(keys), ready=with_builtins(keys))

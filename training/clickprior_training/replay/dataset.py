@@ -177,7 +177,7 @@ class Dataset:
             keys=self.keys.names,
             priors=self.priors if model.counts else [],
             count_encodings=[name for name in model.counts if self.count_unit == 1 or name not in ("recency", "raw")],
-            grain=SAMPLED_SMOOTHING * self.count_unit if self.count_unit > 1 else 1.0,
+            count_unit=SAMPLED_SMOOTHING * self.count_unit if self.count_unit > 1 else 1.0,
             number_encoding=model.numbers,
             knots=knots,
             history=model.history and self.count_unit == 1 and ("ad.id", "user.id") in config.keys,

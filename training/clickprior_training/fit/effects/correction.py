@@ -62,7 +62,7 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
 
     encoders = learner.features.viewer_counts, learner.features.pair_counts
     log_odds = np.concatenate([encoders[0].log_odds(), np.zeros(HISTORY_FEATURES), encoders[1].log_odds()])
-    usual = (USUAL_SLOPE * log_odds * (learner.features.spec.grain == 1)).astype(np.float32)
+    usual = (USUAL_SLOPE * log_odds * (learner.features.spec.count_unit == 1)).astype(np.float32)
 
     def fitted(trust: float) -> Solution:
         """Where the network is not trusted, the model starts from the base rate and the counts' own odds."""
@@ -85,7 +85,7 @@ def _sample(learner: Learner, window: Window) -> Sample:
     rows = window.rows
     viewer, live, ad, pair_counts = learner.features.inputs(rows.viewer, rows.ad, window.readings)
     counts = np.hstack([live.counts, live.history_features.sum(2), pair_counts])
-    counts *= learner.features.spec.grain == 1  # a sampled log's counts are noisier than those that will be served
+    counts *= learner.features.spec.count_unit == 1  # a sampled log's counts are noisier than those that will be served
     return Sample(viewer, ad, counts, learner.logits(window), learner.position_terms(rows), rows.label, rows.weight)
 
 
