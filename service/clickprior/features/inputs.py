@@ -29,7 +29,7 @@ class FeatureSpec(BaseModel):
     ages_seconds: tuple[float, float]  # the youngest and oldest that training saw
     count_unit: float = Field(
         1.0, alias="grain"
-    )  # how many impressions the log could not tell apart, if it was sampled
+    )  # how many impressions count as one, if the log was sampled
 
 
 class SideInputs(NamedTuple):
