@@ -51,7 +51,8 @@ class Scorer:
             if self._service.rollout.active.live is None:
                 reasons = " ".join(self._service.rollout.refused.values())
                 raise ModelError(
-                    reasons or f"{settings.model_store} has no live version. Run `clickprior train CONFIG`."
+                    reasons
+                    or f"{settings.model_store} has no live version. Check the path, or run `clickprior train CONFIG`."
                 )
             self.close = stack.pop_all().close
 

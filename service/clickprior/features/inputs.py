@@ -27,9 +27,7 @@ class FeatureSpec(BaseModel):
     knots: dict[str, list[float]]
     history: bool
     ages_seconds: tuple[float, float]  # the youngest and oldest that training saw
-    count_unit: float = Field(
-        1.0, alias="grain"
-    )  # how many impressions count as one, if the log was sampled
+    count_unit: float = Field(1.0, alias="grain")  # how many impressions count as one, if the log was sampled
 
 
 class SideInputs(NamedTuple):
