@@ -160,7 +160,7 @@ def test_retraining_goes_on_from_the_released_version(busy_installation, busy_se
 
     assert done.returncode in (0, 3), done.stderr  # the gate may refuse the candidate
     assert "Traceback" not in done.stderr
-    assert "candidate, trained from the live weights" in done.stderr
+    assert "candidate, trained afresh" in done.stderr
     expected_version = done.stdout.split()[-1] if done.returncode == 0 else VERSIONS["live"]
     wait_until(lambda: live_version(busy_service) == expected_version)
 

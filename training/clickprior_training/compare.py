@@ -57,7 +57,7 @@ def _run(name: str, config: Config, dataset: Dataset, device: str) -> tuple[Resu
     started = time.perf_counter()
     fitting = fit(dataset, config, device=device)
     seconds, learner, window = time.perf_counter() - started, fitting.learner, dataset.validation_window
-    validation = evaluation.measure(evaluation.predictions_of(window.rows, learner.probabilities(window)))
+    validation = evaluation.measure(evaluation.predictions_of(window.rows, learner.placed_probabilities(window)))
     predictions = evaluation.held_out(learner, dataset)
     return Result(
         name=name,

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError,
 from clickprior.attributes.fields import Fields, Group, Source
 from clickprior.counts.keys import ALWAYS, Key, with_builtins
 from clickprior.errors import InputError
+from clickprior.features.calendar import TimeZone
 from clickprior.features.counts import CountEncoding
 from clickprior.features.numbers import NumberEncoding
 
@@ -33,6 +34,7 @@ class LogConfig(Section):
     position: str | None = None
     negative_sample_rate: float = Field(1.0, gt=0, le=1)
     time_format: str | None = None
+    time_zone: TimeZone = "UTC"
     columns: list[str] | None = None
 
     @property
@@ -77,6 +79,7 @@ class ModelConfig(Section):
     numbers: NumberEncoding = "linear"
     counts: list[CountEncoding] = ["masses", "smoothed", "surprise", "recency"]
     history: bool = True
+    calendar: bool = True
     cold_start: Literal["velf", "plain"] = "velf"
     effects: bool = True
     int8: bool | None = None
@@ -102,6 +105,7 @@ class Config(Section):
     user: Party = Party()
     ad: Party = Party()
     context: Group = Group()
+    pair: Group = Group()
     counts: CountsConfig = CountsConfig()
     split: SplitConfig = SplitConfig()
     model: ModelConfig = ModelConfig()
@@ -109,7 +113,7 @@ class Config(Section):
 
     @property
     def groups(self) -> dict[Source, Group]:
-        return {"user": self.user, "context": self.context, "ad": self.ad}
+        return {"user": self.user, "context": self.context, "ad": self.ad, "pair": self.pair}
 
     @property
     def fields(self) -> Fields:
@@ -130,8 +134,11 @@ class Config(Section):
 
     def _qualified(self, column: str) -> str:
         names = {f"{s}.{name}": name for s, group in self.groups.items() for name in group.categories}
+        names = {name: plain for name, plain in names.items() if not name.startswith("pair.")}
         names = {"user.id": self.user.id or "", "ad.id": self.ad.id or "", **names}
         found = [name for name, plain in names.items() if column in (name, plain)]
+        if not found and column.removeprefix("pair.") in self.pair.names:
+            raise ValueError(f"[counts] keys: {column!r} is in [pair], whose fields cannot be counted; remove the key")
         if not found:
             raise ValueError(f"[counts] keys: {column!r} is not an id or one of the `categories`; add it there")
         if len(found) > 1:
@@ -150,6 +157,8 @@ class Config(Section):
                     raise ValueError(f"[{source}] has {name!r} twice, or as well as its id; keep one")
             if "" in group.lists.values():
                 raise ValueError(f"[{source}] lists: a separator cannot be empty")
+        if shared := sorted(self.ad.names & self.pair.names):
+            raise ValueError(f"[ad] and [pair] both have {shared[0]!r}, and both travel in the ad's object; keep one")
         if not all(self.counts.keys or []):
             raise ValueError("[counts] keys: each key needs at least one column")
         self.keys  # noqa: B018

@@ -8,6 +8,7 @@ import numpy as np
 from clickprior.errors import InputError
 from clickprior.models import promotion
 from clickprior.models.loader import borrowed
+from clickprior.models.manifest import FORMAT_VERSION
 from clickprior.models.model_store import ModelStore
 from clickprior.settings import Settings
 from clickprior_training.config import Config, parse_config
@@ -64,7 +65,9 @@ def retrain(
             return Retrained(f"Version {live.version} stays live.", stall)
 
         same_inputs = (config.fields, config.keys) == (earlier.fields, earlier.keys)
-        parent = live if same_inputs and config.model == earlier.model and not fresh else None
+        same_model = (config.model, config.log.time_zone) == (earlier.model, earlier.log.time_zone)
+        resumable = same_inputs and same_model and live.manifest.format_version == FORMAT_VERSION
+        parent = live if resumable and not fresh else None
         gaps = stalls.click_gaps(log, log.rows_until(logged_since), usual_rate)
         dataset = Dataset(config.changed({"split": SPLIT}), log, first, from_start=parent is None, unlearnt=gaps)
         resumed = export.resume(parent, config, device) if parent else None

@@ -1,7 +1,7 @@
 """The fields that a model reads, and their values as arrays.
 
-There are two sides. The *viewer* is the user with the context, and is the same for a whole request. The
-*ad* changes from one candidate to the next.
+There are three sides. The *viewer* is the user with the context, and is the same for a whole request. The
+*ad* changes from one candidate to the next. The *pair* is what a candidate has in one request alone, such as its bid.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -18,12 +18,13 @@ from clickprior.arrays import Array, Floats, Tokens
 from clickprior.attributes.values import as_number, as_text, as_weights, token
 from clickprior.errors import FieldError
 
-Source = Literal["user", "context", "ad"]
+Source = Literal["user", "context", "ad", "pair", "time"]
+"""Fields of "time" are worked out from the timestamp, and are never sent."""
 Record = Mapping[str, Any]
 
 
 class Group(BaseModel):
-    """The attributes of the user, the context or the ad."""
+    """The attributes of the user, the context, the ad or the pair."""
 
     model_config = ConfigDict(extra="forbid")
     categories: list[str] = []
@@ -72,6 +73,11 @@ class Column:
     def __str__(self) -> str:
         return f"{self.source}.{self.name}"
 
+    @property
+    def holder(self) -> Source:
+        """The object of a request or an event that carries the value."""
+        return "ad" if self.source == "pair" else self.source
+
     @cached_property
     def salt(self) -> int:
         return token(str(self))
@@ -91,7 +97,7 @@ Reader = tuple[Source, str, Callable[[Any], Any]]
 class SideValues(NamedTuple):
     """One side of some rows."""
 
-    tokens: Tokens  # [rows, 1 + categories]: the id, then the categories
+    tokens: Tokens  # [rows, 1 + categories]: the id, which the pair lacks, then the categories
     numbers: Array  # [rows, numbers]: NaN where missing
     items: Tokens  # [rows, lists, longest list]: padded with 0
     weights: Floats  # the same shape as items
@@ -107,13 +113,28 @@ class Side:
 
     @classmethod
     def of(cls, groups: Mapping[Source, Group]) -> "Side":
-        """The first group owns the id."""
+        """The first group owns the id, unless it is the pair."""
+        first = next(iter(groups))
+        ids = [] if first == "pair" else [Column(first, "id")]
         categories = [Column(source, name) for source, group in groups.items() for name in group.categories]
         return cls(
-            (Column(next(iter(groups)), "id"), *categories),
+            (*ids, *categories),
             tuple(Column(source, name) for source, group in groups.items() for name in group.numbers),
             tuple(Column(source, *pair) for source, group in groups.items() for pair in group.lists.items()),
         )
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return *self.tokens, *self.numbers, *self.lists
+
+    @cached_property
+    def has_id(self) -> bool:
+        return any(column.name == "id" for column in self.tokens[:1])
+
+    def missing_in(self, values: SideValues) -> Array:
+        """[rows, columns], in the order of `columns`: true where a row has no value, or an empty list."""
+        empty_lists = ~values.items.any(axis=2)
+        return np.concatenate([values.tokens == self.missing.tokens, np.isnan(values.numbers), empty_lists], axis=1)
 
     @cached_property
     def missing(self) -> SideValues:
@@ -123,20 +144,22 @@ class Side:
     @cached_property
     def _readers(self) -> tuple[list[Reader], ...]:
         return (
-            [(column.source, column.name, column.token) for column in self.tokens],
-            [(column.source, column.name, as_number) for column in self.numbers],
-            [(column.source, column.name, column.items) for column in self.lists],
+            [(column.holder, column.name, column.token) for column in self.tokens],
+            [(column.holder, column.name, as_number) for column in self.numbers],
+            [(column.holder, column.name, column.items) for column in self.lists],
         )
 
     @cached_property
     def _quick_readers(self) -> tuple[list[Reader], ...]:
         """Categories and lists have few values, so these remember them. They fail on what cannot be hashed."""
-        (own_id, *categories), numbers, lists = self._readers
-        return [own_id, *_remembering(categories)], numbers, _remembering(lists)
+        tokens, numbers, lists = self._readers
+        ids, categories = tokens[: self.has_id], tokens[self.has_id :]
+        return [*ids, *_remembering(categories)], numbers, _remembering(lists)
 
     def read(self, rows: Sequence[Mapping[Source, Record]], *, stored: bool = False) -> SideValues:
         """Rows such as `{"user": {...}, "context": {...}}` as arrays. An error's path starts at the row.
 
+        The pair's values are read from `{"ad": {...}}`, as the ad's are.
         `stored` rows may predate the model that reads them, so a value of theirs that cannot be read is missing.
         """
         tokens, numbers, lists = (
@@ -187,6 +210,7 @@ class Fields(BaseModel):
     user: Group = Group()
     context: Group = Group()
     ad: Group = Group()
+    pair: Group = Group()
 
     @cached_property
     def viewer_side(self) -> Side:
@@ -195,3 +219,11 @@ class Fields(BaseModel):
     @cached_property
     def ad_side(self) -> Side:
         return Side.of({"ad": self.ad})
+
+    @cached_property
+    def pair_side(self) -> Side:
+        return Side.of({"pair": self.pair})
+
+    @property
+    def sides(self) -> tuple[Side, Side, Side]:
+        return self.viewer_side, self.ad_side, self.pair_side

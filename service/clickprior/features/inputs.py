@@ -1,14 +1,16 @@
 """Attributes and readings as the network's inputs."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel
 
-from clickprior.arrays import Array, Floats
+from clickprior.arrays import Array, Floats, Tokens
 from clickprior.attributes.fields import Fields, SideValues
 from clickprior.counts.counting import Readings
 from clickprior.counts.keys import Key, Keys
+from clickprior.features.calendar import Calendar, hours_of_week
 from clickprior.features.counts import CountEncoder, CountEncoding, Prior
 from clickprior.features.history import encode_history
 from clickprior.features.numbers import BUCKETS, NumberEncoding, encode_numbers
@@ -18,7 +20,6 @@ from clickprior.features.vocabulary import Vocabulary
 class FeatureSpec(BaseModel):
     """All that fixes the size, order and scale of the inputs. It is saved with the model."""
 
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
     fields: Fields
     keys: list[Key]  # counted, the built-in ones first
     priors: list[Prior]  # for the keys that the model reads
@@ -27,11 +28,12 @@ class FeatureSpec(BaseModel):
     knots: dict[str, list[float]]
     history: bool
     ages_seconds: tuple[float, float]  # the youngest and oldest that training saw
-    count_unit: float = Field(1.0, alias="grain")  # how many impressions count as one, if the log was sampled
+    count_unit: float = 1.0  # how many impressions count as one, if the log was sampled
+    calendar: Calendar = Calendar()
 
 
 class SideInputs(NamedTuple):
-    rows: Array  # [rows, 1 + categories]
+    rows: Array  # [rows, 1 + categories]: the pair has no id, and the viewer's end with the calendar's
     items: Array  # [rows, lists, longest list]
     weights: Floats
     numbers: Floats  # [rows, numbers × width]
@@ -49,6 +51,7 @@ class Inputs(NamedTuple):
     viewer: SideInputs
     live: LiveInputs
     ad: SideInputs
+    pair: SideInputs
     pair_counts: Floats  # [rows, keys with an ad column × width]
 
 
@@ -56,6 +59,10 @@ class Features:
     def __init__(self, spec: FeatureSpec, vocabulary: Vocabulary) -> None:
         self.spec, self.vocabulary = spec, vocabulary
         self.viewer_side, self.ad_side = spec.fields.viewer_side, spec.fields.ad_side
+        self.pair_side = spec.fields.pair_side
+        # What the network embeds of the viewer: the columns that are sent, and those worked out from the time.
+        self.embedded_viewer_side = replace(self.viewer_side, tokens=self.viewer_side.tokens + spec.calendar.columns)
+        self._week = spec.calendar.week
         self.keys = Keys(spec.keys, self.viewer_side, self.ad_side)
         priors = [(spec.keys.index(prior.key), prior) for prior in spec.priors]
         self.viewer_counts, self.pair_counts = (
@@ -67,13 +74,26 @@ class Features:
             )
             for by_ad in (False, True)
         )
-        self._viewer_knots, self._ad_knots = (
+        self._viewer_knots, self._ad_knots, self._pair_knots = (
             np.array([spec.knots[str(column)] for column in side.numbers]).reshape(-1, BUCKETS + 1)
-            for side in (self.viewer_side, self.ad_side)
+            for side in (self.viewer_side, self.ad_side, self.pair_side)
         )
 
-    def viewer(self, attributes: SideValues) -> SideInputs:
+    def viewer(self, attributes: SideValues, times: Array | None) -> SideInputs:
+        """`times` are each viewer's, in Unix seconds. Without them, the hour and weekday read as unknown values."""
+        if self.spec.calendar.parts:
+            tokens = np.concatenate([attributes.tokens, self._calendar_tokens(len(attributes.tokens), times)], axis=1)
+            attributes = attributes._replace(tokens=tokens)
         return self._side(attributes, self._viewer_knots)
+
+    def _calendar_tokens(self, viewers: int, times: Array | None) -> Tokens:
+        if times is None:
+            return np.zeros((viewers, len(self.spec.calendar.parts)), np.uint64)
+        return self._week.take(hours_of_week(times, self.spec.calendar.time_zone), axis=0)
+
+    def pair(self, attributes: SideValues) -> SideInputs:
+        """From what `pair_side.read` gives, with a row for each pair."""
+        return self._side(attributes, self._pair_knots)
 
     def ad(self, attributes: SideValues) -> SideInputs:
         return self._side(attributes, self._ad_knots)
@@ -93,5 +113,11 @@ class Features:
             encode_history(readings.history_counts, self.viewer_counts.encoding.ages_seconds),
         )
 
-    def inputs(self, viewer: SideValues, ad: SideValues, readings: Readings) -> Inputs:
-        return Inputs(self.viewer(viewer), self.live(readings), self.ad(ad), self.pair_counts.encode(readings.counts))
+    def inputs(self, viewer: SideValues, ad: SideValues, pair: SideValues, times: Array, readings: Readings) -> Inputs:
+        return Inputs(
+            viewer=self.viewer(viewer, times),
+            live=self.live(readings),
+            ad=self.ad(ad),
+            pair=self.pair(pair),
+            pair_counts=self.pair_counts.encode(readings.counts),
+        )

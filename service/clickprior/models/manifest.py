@@ -11,7 +11,7 @@ from xxhash import xxh3_128
 from clickprior.errors import ModelError
 from clickprior.features.inputs import FeatureSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, METRICS, REPORT = "manifest.json", "metrics.json", "report.html"
 VIEWER_GRAPH, AD_GRAPH, GRAPH, VOCABULARY = "viewer.onnx", "ad.onnx", "model.onnx", "vocabulary.npy"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$"
@@ -20,12 +20,14 @@ Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 
 
 class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = FORMAT_VERSION  # that it was stored in: reading brings the rest up to date, but not this
     features: FeatureSpec
     config: dict[str, Any]
     learnt_until: float  # the time of the newest row that the weights have seen
     read_until: float  # of the newest row that training had, which may have been kept for the gate
     parent: str | None = None  # the version that training continued from
+    position_terms: list[float] = []  # what each slot adds to the logit of a score that was given no position
+    missing_shares: dict[str, float] = {}  # of the training rows, for each field such as "context.site"
     checksums: dict[Name, str] = {}  # XXH3-128 of every other file
     checksum: str = ""  # of all the above
 
@@ -39,11 +41,11 @@ class Manifest(BaseModel):
     def parse(cls, content: bytes) -> "Manifest":
         try:
             plain = json.loads(content)
-            if plain["format_version"] != FORMAT_VERSION:
+            if plain["format_version"] not in range(1, FORMAT_VERSION + 1):
                 raise ModelError(
-                    f"it has format {plain['format_version']}, and this clickprior reads {FORMAT_VERSION}; upgrade"
+                    f"it has format {plain['format_version']}, and this clickprior reads 1 to {FORMAT_VERSION}; upgrade"
                 )
-            manifest = cls.model_validate(plain)
+            manifest = cls.model_validate(_upgraded(plain))
         except (ValueError, ValidationError, KeyError, TypeError):
             raise ModelError(f"{MANIFEST} is not a valid manifest") from None
         if manifest.checksum != _digest(plain):
@@ -54,6 +56,15 @@ class Manifest(BaseModel):
         for name, checksum in self.checksums.items():
             if _file_digest(folder / name) != checksum:
                 raise ModelError(f"{name} does not match its checksum: it is incomplete or has been changed")
+
+
+def _upgraded(plain: dict[str, Any]) -> dict[str, Any]:
+    """A stored manifest under today's names. What format 1 lacks has defaults that leave its scores as they were."""
+    if plain["format_version"] > 1:
+        return plain
+    features = dict(plain["features"])
+    features["count_unit"] = features.pop("grain", 1.0)
+    return plain | {"features": features}
 
 
 def _digest(plain: dict[str, Any]) -> str:

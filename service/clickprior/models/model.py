@@ -7,19 +7,21 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from clickprior.arrays import Array, Floats
+from clickprior.arrays import Array, Floats, take
 from clickprior.attributes.fields import SideValues
 from clickprior.counts.counting import Readings
 from clickprior.errors import ModelError
-from clickprior.features.inputs import Features
+from clickprior.features.inputs import Features, SideInputs
 from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.manifest import AD_GRAPH, GRAPH, VIEWER_GRAPH, VOCABULARY, Manifest
+from clickprior.models.positions import SlotTerms
 
 # Stored graphs have these names, which follow the order of `SideInputs` and `LiveInputs`.
 AD_INPUTS = ["ad_rows", "ad_items", "ad_weights", "ad_numbers"]
 VIEWER_INPUTS = ["viewer_rows", "viewer_items", "viewer_weights", "viewer_numbers"]
 VIEWER_INPUTS += ["viewer_counts", "viewer_history", "viewer_recollections"]
 PAIR_INPUTS = ["owners", "pair_counts"]
+PAIR_FIELD_INPUTS = ["pair_rows", "pair_items", "pair_weights", "pair_numbers"]
 PASS_ADS = 400
 """More than this at once, and the network's activations leave the processor's cache."""
 TABLE = "table."
@@ -60,7 +62,8 @@ class Model:
             self._ad = Graph(folder / AD_GRAPH, AD_INPUTS, arrays, threads)
             self._viewer = Graph(folder / VIEWER_GRAPH, VIEWER_INPUTS, arrays, threads)
             tower_outputs = [*self._viewer.outputs[:-1], *self._ad.outputs[:-1]]  # the last of each is its id's gate
-            self.graph = Graph(folder / GRAPH, [*PAIR_INPUTS, *tower_outputs], arrays, threads)
+            self.graph = Graph(folder / GRAPH, [*PAIR_INPUTS, *tower_outputs, *PAIR_FIELD_INPUTS], arrays, threads)
+            self._slot_terms = SlotTerms(manifest.position_terms)
             self.blank_ad_outputs = self.ad_tower(self.features.ad_side.missing)
             readings = Readings.blank(1, len(manifest.features.keys), 1)
             probe = self.score(self.features.viewer_side.missing, self.features.ad_side.missing, readings)
@@ -73,34 +76,78 @@ class Model:
         """The work that depends on the ad alone, which no request changes."""
         return self._ad.run(self.features.ad(ads), self._ad.outputs[:-1])
 
-    def viewer_tower(self, viewers: SideValues, readings: Readings) -> list[Array]:
-        """The work that depends on the viewer alone, however many ads it has."""
-        inputs = [*self.features.viewer(viewers), *self.features.live(readings)]
+    def viewer_tower(self, viewers: SideValues, readings: Readings, times: Array | None = None) -> list[Array]:
+        """The work that depends on the viewer alone, however many ads it has.
+
+        `times` [viewers] are in Unix seconds, and give the hour and the weekday to a model that reads them.
+        """
+        inputs = [*self.features.viewer(viewers, times), *self.features.live(readings)]
         return self._viewer.run(inputs, self._viewer.outputs[:-1])
 
     def combine(
-        self, viewer_outputs: list[Array], owners: Array, ad_outputs: list[Array], ad_rows: Array, pair_counts: Floats
+        self,
+        viewer_outputs: list[Array],
+        owners: Array,
+        ad_outputs: list[Array],
+        ad_rows: Array,
+        pair_counts: Floats,
+        pair: SideInputs | None = None,
+        positions: Array | None = None,
     ) -> Floats:
-        """The probability for each pair of a row of the viewer tower's outputs and one of the ad tower's."""
+        """The probability for each pair of a row of the viewer tower's outputs and one of the ad tower's.
+
+        owners       [pairs]    each pair's row of `viewer_outputs`
+        ad_rows      [pairs]    and of `ad_outputs`
+        pair_counts  [pairs, …]
+        pair         [pairs, …] from `features.pair`. Without it, every pair field is missing
+        positions    [viewers]  whole numbers: each viewer's slot, or -1 for the log's average slot, which is also
+                                what None means. A model without position terms ignores them
+        """
+        pair_fields = self._pair_fields(pair, len(ad_rows))
         passes, scores = -(-len(ad_rows) // PASS_ADS), []
         for start, stop in pairwise(len(ad_rows) * index // passes for index in range(passes + 1)):
             ads = [table.take(ad_rows[start:stop], axis=0) for table in ad_outputs]
-            scores += self.graph.run(
-                [owners[start:stop], pair_counts[start:stop], *viewer_outputs, *ads], self.graph.outputs
-            )
-        return np.concatenate(scores) if passes > 1 else scores[0]
+            fields = [part[start:stop] for part in pair_fields]
+            inputs = [owners[start:stop], pair_counts[start:stop], *viewer_outputs, *ads, *fields]
+            scores += self.graph.run(inputs, self.graph.outputs)
+        probabilities = np.concatenate(scores) if passes > 1 else scores[0]
+        if positions is None or not self.manifest.position_terms:
+            return probabilities
+        return self._slot_terms.place(probabilities, positions[owners])
 
-    def inputs(self, viewers: SideValues, ads: SideValues, readings: Readings) -> list[Array]:
+    def _pair_fields(self, pair: SideInputs | None, pairs: int) -> Sequence[Array]:
+        side = self.features.pair_side
+        if not side.columns:
+            return ()
+        return pair or take(self.features.pair(side.missing), np.zeros(pairs, np.int64))
+
+    def inputs(
+        self,
+        viewers: SideValues,
+        ads: SideValues,
+        readings: Readings,
+        pair: SideValues | None = None,
+        times: Array | None = None,
+    ) -> list[Array]:
         """Of the main graph: for one viewer and many ads, or for a viewer with each ad."""
         owners = np.arange(len(ads.tokens)) % len(viewers.tokens)
         pair_counts = self.features.pair_counts.encode(readings.counts)
-        return [owners, pair_counts, *self.viewer_tower(viewers, readings), *self.ad_tower(ads)]
+        pair_fields = self._pair_fields(self.features.pair(pair) if pair else None, len(owners))
+        return [owners, pair_counts, *self.viewer_tower(viewers, readings, times), *self.ad_tower(ads), *pair_fields]
 
-    def score(self, viewers: SideValues, ads: SideValues, readings: Readings) -> Floats:
-        return self.graph.run(self.inputs(viewers, ads, readings), self.graph.outputs)[0]
+    def score(
+        self,
+        viewers: SideValues,
+        ads: SideValues,
+        readings: Readings,
+        pair: SideValues | None = None,
+        times: Array | None = None,
+    ) -> Floats:
+        """All three graphs at once, for the log's average slot."""
+        return self.graph.run(self.inputs(viewers, ads, readings, pair, times), self.graph.outputs)[0]
 
     def gates(self, viewer: SideValues, ads: SideValues, readings: Readings) -> tuple[Floats, Floats]:
         """How much of the user's and of each ad's embedding is its own, not its attributes' prior."""
-        inputs = [*self.features.viewer(viewer), *self.features.live(readings)]
+        inputs = [*self.features.viewer(viewer, None), *self.features.live(readings)]
         (user_gate,) = self._viewer.run(inputs, self._viewer.outputs[-1:])
         return user_gate[:, 0], self._ad.run(self.features.ad(ads), self._ad.outputs[-1:])[0][:, 0]

@@ -83,7 +83,7 @@ DAMAGE = {
     "manifest.json does not match": lambda folder: edit_manifest(
         folder, lambda m: m["features"]["priors"][0].update(alpha=9)
     ),
-    "format 2": lambda folder: edit_manifest(folder, lambda m: m.update(format_version=2)),
+    "format 3": lambda folder: edit_manifest(folder, lambda m: m.update(format_version=3)),
     "not a valid manifest": lambda folder: edit_manifest(
         folder, lambda m: m["checksums"].update({"../first/ad.onnx": ""})
     ),

@@ -106,7 +106,9 @@ def held_out(learner: Learner, dataset: Dataset) -> Predictions:
     every = max(1, -(-len(dataset.test) // EVALUATED_ROWS))
     windows = dataset.windows(dataset.test) if dataset.test else iter([dataset.validation_window])
     thinned = (take(window, np.arange(0, len(window.rows.time), every)) if every > 1 else window for window in windows)
-    return join(ranks.gather(join([predictions_of(window.rows, learner.probabilities(window)) for window in thinned])))
+    return join(
+        ranks.gather(join([predictions_of(window.rows, learner.placed_probabilities(window)) for window in thinned]))
+    )
 
 
 def slices(predictions: Predictions, dataset: Dataset) -> dict[str, Slice]:
@@ -154,7 +156,7 @@ def evaluate_then_learn(fitting: Fitting, stop: int) -> Metrics:
 def _without_store(learner: Learner, dataset: Dataset) -> dict[str, Slice]:
     window = dataset.window(dataset.window_ranges(dataset.test)[0]) if dataset.test else dataset.validation_window
     stages = outages.by_severity(window, learner.features, 30_000)
-    return {name: measure(predictions_of(sample.rows, learner.probabilities(sample))) for name, sample in stages}
+    return {name: measure(predictions_of(sample.rows, learner.placed_probabilities(sample))) for name, sample in stages}
 
 
 def _importance(learner: Learner, validation: Window) -> dict[str, float]:
@@ -164,10 +166,12 @@ def _importance(learner: Learner, validation: Window) -> dict[str, float]:
     slope, shift = learner.network.calibration.tolist()
     before = slope * learner.logits(window).astype(np.float64) + shift
     fields: dict[str, list[Array]] = {}
-    for side, held in ((features.viewer_side, window.rows.viewer), (features.ad_side, window.rows.ad)):
+    for side, held in zip(features.spec.fields.sides, window.rows.sides, strict=True):
         fields |= {str(column): [held.tokens[:, index]] for index, column in enumerate(side.tokens)}
         fields |= {str(column): [held.numbers[:, index]] for index, column in enumerate(side.numbers)}
         fields |= {str(column): [held.items[:, i], held.weights[:, i]] for i, column in enumerate(side.lists)}
+    if parts := features.spec.calendar.parts:
+        fields[" and ".join(parts)] = [window.rows.time]
     for prior in features.spec.priors:
         fields[f"counts of {' × '.join(prior.key)}"] = [window.readings.counts[:, features.spec.keys.index(prior.key)]]
     if features.spec.history:
@@ -184,5 +188,5 @@ def _importance(learner: Learner, validation: Window) -> dict[str, float]:
 
 
 def served_predictions(model: Model, windows: Iterable[Window]) -> Predictions:
-    """From a version's graphs."""
-    return join([predictions_of(rows, probability) for rows, probability in scores(model, windows)])
+    """From a version's graphs, for each row's own position."""
+    return join([predictions_of(rows, probability) for rows, probability in scores(model, windows, placed=True)])

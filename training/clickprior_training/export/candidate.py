@@ -12,6 +12,7 @@ from clickprior_training.evaluate import report
 from clickprior_training.evaluate.evaluation import Metrics
 from clickprior_training.export import export
 from clickprior_training.fit.fitting import Fitting
+from clickprior_training.replay import survey
 
 
 @contextmanager
@@ -24,6 +25,8 @@ def as_candidate(fitting: Fitting, metrics: Metrics, models: ModelStore, parent:
         learnt_until=dataset.log.time_of(fitting.learnt_stop - 1),
         read_until=dataset.log.last_time,
         parent=parent,
+        position_terms=learner.slot_terms,
+        missing_shares=survey.missing_shares(learner.features.spec.fields, dataset.chunks(dataset.train)),
     )
     with models.draft() as folder:
         export.export(learner, folder, dataset.validation_window)

@@ -14,7 +14,7 @@ from clickprior.counts.counting import Readings
 from clickprior.errors import ModelError
 from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.manifest import AD_GRAPH, GRAPH, VIEWER_GRAPH, VOCABULARY
-from clickprior.models.model import AD_INPUTS, PAIR_INPUTS, TABLE, VIEWER_INPUTS, Model
+from clickprior.models.model import AD_INPUTS, PAIR_FIELD_INPUTS, PAIR_INPUTS, TABLE, VIEWER_INPUTS, Model
 from clickprior_training.config import Config
 from clickprior_training.fit.learner import Learner
 from clickprior_training.network.backbones.base import Outputs
@@ -125,11 +125,13 @@ def _graphs(network: Network, example: InputTensors) -> list[_Graph]:
         ad = SideTensors(*inputs)
         return *network.ad_tower(ad), network.ad(ad, network.categories).gate
 
-    def main_graph(owners: Tensor, pair_counts: Tensor, *outputs: Tensor) -> Tensor:
+    def main_graph(owners: Tensor, pair_counts: Tensor, *rest: Tensor) -> Tensor:
         """`owners` [pairs] says which viewer each pair has."""
+        split = -len(SideTensors._fields)
+        outputs, pair = rest[:split], SideTensors(*rest[split:])
         of_viewers, of_ads = outputs[: len(viewer_names)], outputs[len(viewer_names) :]
         of_owners = tuple(output.index_select(0, owners) for output in of_viewers)
-        return network.calibrate(network.logit(of_owners, of_ads, pair_counts))
+        return network.calibrate(network.logit(of_owners, of_ads, pair, pair_counts))
 
     viewer_inputs = dict(zip(VIEWER_INPUTS, [*example.viewer, *example.live], strict=True))
     ad_inputs = dict(zip(AD_INPUTS, example.ad, strict=True))
@@ -137,6 +139,7 @@ def _graphs(network: Network, example: InputTensors) -> list[_Graph]:
     main_inputs = dict(zip(PAIR_INPUTS, [owners, example.pair_counts], strict=True))
     main_inputs.update(zip(viewer_names, viewer_outputs, strict=True))
     main_inputs.update(zip(ad_names, ad_outputs, strict=True))
+    main_inputs.update(zip(PAIR_FIELD_INPUTS, example.pair, strict=True))
     return [
         _Graph(VIEWER_GRAPH, viewer_graph, viewer_inputs, [*viewer_names, "user_gate"]),
         _Graph(AD_GRAPH, ad_graph, ad_inputs, [*ad_names, "ad_gate"]),
@@ -146,8 +149,8 @@ def _graphs(network: Network, example: InputTensors) -> list[_Graph]:
 
 def export(learner: Learner, folder: Path, sample: Window) -> None:
     network, features = learner.network.cpu().eval(), learner.features
-    rows, readings = take(sample, np.arange(3) % len(sample.rows.time))
-    example = InputTensors.of(features.inputs(rows.viewer, rows.ad, readings), network.device)
+    three_rows = take(sample, np.arange(3) % len(sample.rows.time))
+    example = InputTensors.of(learner.inputs(three_rows), network.device)
     for graph in _graphs(network, example):
         _write_graph(folder, network, graph)
     np.save(folder / VOCABULARY, features.vocabulary.table)
@@ -162,10 +165,11 @@ def request_gap(learner: Learner, model: Model, window: Window) -> float:
     rows, (counts, history, history_counts) = window
     by_ad = learner.features.keys.table["by_ad"][:, None]
     counts = np.where(by_ad, counts, counts[:1])
-    served = model.score(take(rows.viewer, slice(1)), rows.ad, Readings(counts, history[:1], history_counts[:1]))
+    readings = Readings(counts, history[:1], history_counts[:1])
+    served = model.score(take(rows.viewer, slice(1)), rows.ad, readings, rows.pair, rows.time[:1])
 
     first = np.zeros(len(rows.time), int)
-    repeated_rows = rows._replace(viewer=take(rows.viewer, first))
+    repeated_rows = rows._replace(viewer=take(rows.viewer, first), time=rows.time[first])
     repeated_readings = Readings(counts, history[first], history_counts[first])
     trained = learner.probabilities(Window(repeated_rows, repeated_readings))
     return float(np.abs(served - trained).max())
@@ -176,7 +180,7 @@ def verify(learner: Learner, model: Model, window: Window) -> None:
     size = len(window.rows.time)
     sample = take(window, np.linspace(0, size - 1, min(size, 512)).astype(int))
     request_gaps = [request_gap(learner, model, take(sample, slice(-ads, None))) for ads in (1, 7, size)]
-    served = model.score(sample.rows.viewer, sample.rows.ad, sample.readings)
+    served = model.score(sample.rows.viewer, sample.rows.ad, sample.readings, sample.rows.pair, sample.rows.time)
     row_gaps = np.abs(served - learner.probabilities(sample))
     gap = np.max([*request_gaps, *row_gaps])
     if not gap <= TOLERANCE:  # so that NaN fails too

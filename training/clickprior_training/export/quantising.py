@@ -27,7 +27,7 @@ def quantise(manifest: Manifest, folder: Path, validation: Window) -> str:
     batches = [take(validation, rows) for rows in np.array_split(order, 1 + len(order) // BATCH_ROWS)]
 
     def measured(model: Model) -> Slice:
-        scores = [model.score(rows.viewer, rows.ad, readings) for rows, readings in batches]
+        scores = [model.score(rows.viewer, rows.ad, readings, rows.pair, rows.time) for rows, readings in batches]
         return measure(predictions_of(take(validation.rows, order), np.concatenate(scores)))
 
     exact = Model("exact", manifest, folder)
@@ -100,4 +100,4 @@ def _narrow_ad_outputs(folder: Path) -> None:
 
 def _feeds(model: Model, batches: list[Window]) -> Iterator[dict[str, Any]]:
     for rows, readings in batches:
-        yield model.graph.feeds(model.inputs(rows.viewer, rows.ad, readings))
+        yield model.graph.feeds(model.inputs(rows.viewer, rows.ad, readings, rows.pair, rows.time))

@@ -21,6 +21,12 @@ def scoring_seconds(fitting: Fitting) -> float:
     with TemporaryDirectory() as folder, as_candidate(fitting, blank, ModelStore(folder)) as model:
         viewer = take(rows.viewer, slice(1))
         owners, pair_counts = model.inputs(viewer, rows.ad, readings)[:2]
-        rest = owners, model.ad_tower(rows.ad), np.arange(100), pair_counts
-        runs = timeit.repeat(lambda: model.combine(model.viewer_tower(viewer, readings), *rest), number=1, repeat=200)
+        ad_outputs, ad_rows = model.ad_tower(rows.ad), np.arange(100)
+
+        def score() -> None:
+            viewer_outputs = model.viewer_tower(viewer, readings, rows.time[:1])
+            pair = model.features.pair(rows.pair) if model.features.pair_side.columns else None
+            model.combine(viewer_outputs, owners, ad_outputs, ad_rows, pair_counts, pair)
+
+        runs = timeit.repeat(score, number=1, repeat=200)
         return float(np.median(runs))

@@ -1,4 +1,5 @@
 """Fitting a network to a dataset: the schedule, the optimiser, checkpoints, the effects and calibration.
 
-May import: `logs`, `network`, `parallel`, `replay`, `clickprior.features`, `polars`, `sklearn`, `torch`.
+May import: `logs`, `network`, `parallel`, `replay`, `clickprior.features`, `clickprior.models`, `polars`,
+`sklearn`, `torch`.
 """

@@ -24,8 +24,8 @@ from clickprior_training.fit.checkpoints import CheckpointFile, Cursor, CurvePoi
 from clickprior_training.fit.effects.correction import correct
 from clickprior_training.fit.learner import Learner
 from clickprior_training.fit.optimiser import Optimiser
+from clickprior_training.fit.positions import Placed, fit_slot_terms
 from clickprior_training.fit.table_sync import TableSync
-from clickprior_training.network.renames import with_current_names
 from clickprior_training.parallel import ranks
 from clickprior_training.progress import Progress, quiet
 from clickprior_training.replay import outages, survey
@@ -136,6 +136,7 @@ class Fitting:
             correct(self.learner, self.dataset.recent(self.dataset.train.stop), validation)
             self._calibrate(validation)
         self._calibrate_outages(validation)
+        self._fit_slots(self.dataset.validation.stop, validation)
 
     def _resume(self, checkpoint: CheckpointFile, optimiser: Optimiser) -> tuple[Cursor, dict[str, Tensor]]:
         """Restore an interrupted run, if there was one. Returns where to go on from, and the best weights so far."""
@@ -144,11 +145,11 @@ class Fitting:
             return Cursor(), {}
         at, tensors = saved
         network = self.learner.network
-        network.load_state_dict(with_current_names(tensors["network"], network))
+        network.load_state_dict(tensors["network"])
         for name, tensor in optimiser.state().items():
             tensor.copy_(tensors["optimiser"][name])
         logger.info("Going on from a checkpoint in epoch %d.", at.epoch + 1)
-        return at, with_current_names(tensors.get("best", {}), network)
+        return at, tensors.get("best", {})
 
     def learn_newest(self, rows: range) -> None:
         """One pass over rows that were held out. The slope stays, and the mean is set on the newest rows."""
@@ -166,6 +167,7 @@ class Fitting:
         since = self.dataset.log.time_of(rows.stop - len(self.dataset.validation))
         self._follow_sudden_change(take(newest, newest.rows.time >= since))
         self._calibrate_outages(newest)
+        self._fit_slots(rows.stop, newest)
 
     def one_pass(
         self, rows: range, name: str, optimiser: Optimiser, at: Cursor
@@ -221,11 +223,25 @@ class Fitting:
             raise ModelError(_DIVERGED)
         slope, shift = fit_platt(logits + positions, label, weight, slope)
         loss = float(np.average(log_losses(slope * (logits + positions) + shift, label), weights=weight))
-        if positions.any():  # serving has no position, so it gets the one term that suits the log's mix of them
+        if positions.any():  # a score without a position gets the one term that suits the log's mix of them
             shift += slope * float(positions.mean())
             shift += fit_platt(slope * logits + shift, label, weight, 1.0)[1]
         self.learner.network.calibration.copy_(torch.tensor([slope, shift]))
         return loss
+
+    def _fit_slots(self, stop: int, calibrated_on: Window) -> None:
+        """Fit the served position terms on the latest rows before `stop`."""
+        learner = self.learner
+        if not learner.config.log.position:
+            return
+        slope, shift = learner.network.calibration.tolist()
+
+        def placed(window: Window) -> Placed:
+            logits, rows = slope * learner.logits(window) + shift, window.rows
+            return Placed(*_from_all_ranks(logits, rows.position, rows.label, rows.weight))
+
+        recent = placed(self.dataset.recent(stop))
+        learner.slot_terms = fit_slot_terms(recent, placed(calibrated_on), slope * learner.stepped_terms)
 
     def _follow_sudden_change(self, latest: Window) -> None:
         """Move the mean to that of a few rows, if they show beyond doubt that it has changed."""

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from clickprior.arrays import Array, take
-from clickprior.features.inputs import Features, FeatureSpec
+from clickprior.features.inputs import Features, FeatureSpec, Inputs
 from clickprior.features.vocabulary import Vocabulary
+from clickprior.models.positions import SlotTerms
 from clickprior_training.config import Config
 from clickprior_training.logs.rows import Rows
 from clickprior_training.network.inputs import InputTensors
@@ -28,6 +29,11 @@ class Learner:
         self.config = config
         self.features = Features(spec, Vocabulary.empty())
         self.network = Network(self.features, config.model).to(device).eval()
+        self.slot_terms: list[float] = []  # as they are served: fitted last, on top of the calibration
+        if spec.calendar.parts:  # every hour and weekday has a row, the first of the categories
+            tokens = np.unique(spec.calendar.week)
+            self.features.vocabulary = Vocabulary.of(tokens, np.arange(1, len(tokens) + 1))
+            self.network.grow(self.network.sizes | {"categories": len(tokens) + 1})
 
     def extend_vocabulary(self, frequencies: dict[str, survey.TokenFrequencies]) -> None:
         """Give rows to the new ids and categories of rows that are about to be learnt, and count the ids."""
@@ -55,9 +61,12 @@ class Learner:
             logit = logit + network.positions.index_select(0, position) * POSITION_SCALE
         return torch.nn.functional.binary_cross_entropy_with_logits(logit, label, weight, reduction="sum")
 
+    def inputs(self, window: Window) -> Inputs:
+        rows = window.rows
+        return self.features.inputs(rows.viewer, rows.ad, rows.pair, rows.time, window.readings)
+
     def _logit(self, window: Window) -> Tensor:
-        inputs = self.features.inputs(window.rows.viewer, window.rows.ad, window.readings)
-        logit: Tensor = self.network(InputTensors.of(inputs, self.network.device))
+        logit: Tensor = self.network(InputTensors.of(self.inputs(window), self.network.device))
         return logit
 
     def logits(self, window: Window) -> Array:
@@ -72,10 +81,21 @@ class Learner:
             found = pool.map(batch, range(0, len(window.rows.time), PREDICT_ROWS))
             return np.concatenate([np.empty(0, np.float32), *found])
 
-    def position_terms(self, rows: Rows) -> Array:
-        terms: Array = self.network.positions.detach().cpu().numpy()[rows.position]
+    @property
+    def stepped_terms(self) -> Array:
+        """[POSITIONS]: what gradient steps have found each position to add to the logit, before calibration."""
+        terms: Array = self.network.positions.detach().cpu().numpy()
         return terms * POSITION_SCALE
 
+    def position_terms(self, rows: Rows) -> Array:
+        terms: Array = self.stepped_terms[rows.position]
+        return terms
+
+    def placed_probabilities(self, window: Window) -> Array:
+        """For each row's own position."""
+        return SlotTerms(self.slot_terms).place(self.probabilities(window), window.rows.slots)
+
     def probabilities(self, window: Window) -> Array:
+        """For the log's average slot."""
         logits = torch.from_numpy(self.logits(window)).to(self.network.device)
         return self.network.calibrate(logits).cpu().numpy()

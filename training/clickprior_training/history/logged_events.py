@@ -11,7 +11,7 @@ from clickprior.attributes.fields import Fields
 from clickprior.attributes.values import token
 from clickprior.events.event_log import EventLog
 from clickprior.schemas import Event
-from clickprior_training.logs.rows import POSITIONS, Rows
+from clickprior_training.logs.rows import Rows, as_positions
 
 BATCH_EVENTS = 16_384
 
@@ -62,11 +62,12 @@ class LoggedEvents:
                 click_time,
                 (np.isfinite(click_time) & (click_time - time <= window_seconds)).astype(np.float32),
                 np.ones(len(events)),
-                np.fmin(position, POSITIONS - 1).astype(np.int8),
+                as_positions(position),
                 np.zeros(len(events), np.int64),
                 np.array(list(map(owed, events)), np.uint64),
                 viewer,
                 ad,
+                fields.pair_side.read(events, stored=True),
             )
 
 

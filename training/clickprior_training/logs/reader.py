@@ -15,7 +15,7 @@ from clickprior.errors import InputError
 from clickprior_training.config import Config
 from clickprior_training.logs import columns
 from clickprior_training.logs.files import LINE, File, Frame, find_files
-from clickprior_training.logs.rows import POSITIONS, Rows
+from clickprior_training.logs.rows import Rows, as_positions
 from clickprior_training.logs.side_table import SideTable
 from clickprior_training.logs.times import Clock
 
@@ -32,12 +32,16 @@ class LogReader:
                 id_name = party.table_id or party.id
                 self.tables[source] = SideTable(party.table, id_name, Column(source, "id"), sorted(party.names))
         self._from_tables: dict[Column, tuple[Array, ...]] = {}
-        self._clock = Clock(config.log.time_format)
+        self._clock = Clock(config.log.time_format, config.log.time_zone)
         self._non_clicks: set[int] = set()
         self._unmatched = dict.fromkeys(self.tables, 0)
         self._newest_ads: list[pl.DataFrame] | None = [] if collect_ads and config.ad.id else None
 
     def __iter__(self) -> Iterator[Rows]:
+        return (rows for _, rows in self.frames())
+
+    def frames(self) -> Iterator[tuple[Frame, Rows]]:
+        """Each piece of the log as the file has it, with the config's columns only, beside the same piece as rows."""
         log, count = self.config.log, 0
         needed = [n for n in (log.label, log.time, log.click_time, log.weight, log.position, *self.ids.values()) if n]
         attributes = [(source, name) for source, group in self.config.groups.items() for name in group.names]
@@ -49,7 +53,7 @@ class LogReader:
                 if not (table and name in table.names):
                     file.require(name, table.frame.file if table else None)
             for frame in file.frames({*needed, *(name for _, name in attributes if file.spelling(name))}):
-                yield self._rows(frame)
+                yield frame, self._rows(frame)
                 count += frame.rows.height
         if not count:
             raise InputError(f"{', '.join(log.paths)}: has no rows.")
@@ -80,9 +84,7 @@ class LogReader:
             given = columns.numbers(frame, log.weight)
             frame.refuse_any(log.weight, ~((given >= 0) & (given < 1e12)), "is not a weight. Use a number from 0 up.")
             weight *= given
-        position = np.full(size, POSITIONS - 1.0)
-        if log.position:
-            position = np.fmin(columns.numbers(frame, log.position), position).clip(0)
+        position = columns.numbers(frame, log.position) if log.position else np.full(size, np.nan)
         ad = self._attributes(frame, self.fields.ad_side)
         self._note_ads(frame, ad.tokens[:, 0], time)
         return Rows(
@@ -90,30 +92,45 @@ class LogReader:
             click_time,
             label.astype(np.float32),
             weight,
-            position.astype(np.int8),
+            as_positions(position),
             np.zeros(size, np.int64),
             np.zeros(size, np.uint64),
             self._attributes(frame, self.fields.viewer_side),
             ad,
+            self._attributes(frame, self.fields.pair_side),
         )
 
     def _attributes(self, frame: Frame, side: Side) -> SideValues:
-        size, source = frame.rows.height, side.tokens[0].source
-        id_name = self.ids[source]
-        ids = columns.tokens(frame, id_name, side.tokens[0]) if id_name else side.missing.tokens[:, 0].repeat(size)
-        joined = np.zeros(size, np.int64)
-        if source in self.tables:
-            joined = self.tables[source].rows(ids)
-            self._unmatched[source] += int((joined == 0).sum())
+        size = frame.rows.height
+        ids, joined = self._ids(frame, side)
         read = partial(self._column, frame, joined)
-        tokens = [read(c, lambda f, n, c=c: (columns.tokens(f, n, c),))[0] for c in side.tokens[1:]]
+        tokens = [read(c, lambda f, n, c=c: (columns.tokens(f, n, c),))[0] for c in side.tokens[side.has_id :]]
         numbers = [read(c, lambda f, n: (columns.numbers(f, n),))[0] for c in side.numbers]
         lists = [read(c, partial(columns.lists, column=c)) for c in side.lists]
         items = np.zeros((size, len(lists), max([1, *(found.shape[1] for found, _ in lists)])), np.uint64)
         weights = np.zeros(items.shape, np.float32)
         for index, (found, shares) in enumerate(lists):
             items[:, index, : found.shape[1]], weights[:, index, : found.shape[1]] = found, shares
-        return SideValues(np.column_stack([ids, *tokens]), np.array(numbers).reshape(-1, size).T, items, weights)
+        return SideValues(
+            np.hstack([ids, *(column[:, None] for column in tokens)]),
+            np.array(numbers).reshape(-1, size).T,
+            items,
+            weights,
+        )
+
+    def _ids(self, frame: Frame, side: Side) -> tuple[Array, Array]:
+        """The ids' tokens [rows, 1], or [rows, 0] for the pair, and each one's row in its side table."""
+        size = frame.rows.height
+        joined = np.zeros(size, np.int64)
+        if not side.has_id:
+            return np.empty((size, 0), np.uint64), joined
+        source = side.tokens[0].source
+        id_name = self.ids[source]
+        ids = columns.tokens(frame, id_name, side.tokens[0]) if id_name else side.missing.tokens[:, 0].repeat(size)
+        if source in self.tables:
+            joined = self.tables[source].rows(ids)
+            self._unmatched[source] += int((joined == 0).sum())
+        return ids[:, None], joined
 
     def _column(self, frame: Frame, joined: Array, column: Column, parse: Any) -> tuple[Array, ...]:
         """A value in the log wins over the table's, as one in a request wins over the catalogue's."""

@@ -8,7 +8,8 @@ from clickprior.arrays import Array, Floats, Tokens
 from clickprior.attributes.fields import SideValues
 
 POSITIONS = 64
-"""Later positions share the last term, and so does a row with no position."""
+NO_POSITION = POSITIONS - 1
+"""The position of a row that has none. Slots after the one before it read as that one."""
 
 
 class Rows(NamedTuple):
@@ -21,6 +22,21 @@ class Rows(NamedTuple):
     owed: Tokens  # in a backfill: a bit for each of the store's keys that has yet to count it
     viewer: SideValues
     ad: SideValues
+    pair: SideValues
+
+    @property
+    def sides(self) -> tuple[SideValues, SideValues, SideValues]:
+        return self.viewer, self.ad, self.pair
+
+    @property
+    def slots(self) -> Array:
+        """The positions as a model takes them, with -1 for none."""
+        return np.where(self.position == NO_POSITION, -1, self.position)
+
+
+def as_positions(numbers: Array) -> Array:
+    """From numbers that are NaN where a row has no position."""
+    return np.where(np.isnan(numbers), NO_POSITION, numbers.clip(0, NO_POSITION - 1)).astype(np.int8)
 
 
 def identities(rows: Rows) -> Tokens:

@@ -50,7 +50,7 @@ class SortedLog:
             self._merge(sorted(marks)[:: max(1, RUN_ROWS // _SAMPLE_EVERY)], progress)
 
     def _write(self, rows: Rows) -> tuple[Path, int]:
-        parts = [*rows[:-2], *rows.viewer, *rows.ad]
+        parts = [*rows[:-3], *rows.viewer, *rows.ad, *rows.pair]
         packed = np.empty(len(rows.time), [(f"f{i}", part.dtype, part.shape[1:]) for i, part in enumerate(parts)])
         for index, part in enumerate(parts):
             packed[f"f{index}"] = part
@@ -112,7 +112,7 @@ def regroup(source: Iterable[Rows], size: int) -> Iterator[Rows]:
 def _read(path: Path, rows: slice) -> Rows:
     packed: Any = np.load(path, mmap_mode="r")[rows]
     parts: list[Any] = [np.array(packed[name]) for name in packed.dtype.names]
-    parts[-8:] = SideValues(*parts[-8:-4]), SideValues(*parts[-4:])
+    parts[-12:] = SideValues(*parts[-12:-8]), SideValues(*parts[-8:-4]), SideValues(*parts[-4:])
     return Rows(*parts)
 
 

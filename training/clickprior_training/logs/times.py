@@ -1,6 +1,7 @@
 """A column of times as Unix seconds."""
 
-from datetime import UTC, datetime
+import re
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
@@ -17,14 +18,14 @@ _UNREADABLE = f'is not a Unix or ISO 8601 time. Day and month are never guessed.
 class Clock:
     """Reads the times of one log. The first rows settle whether digits are a compact date."""
 
-    def __init__(self, time_format: str | None) -> None:
-        self.format = time_format
+    def __init__(self, time_format: str | None, time_zone: str = "UTC") -> None:
+        self.format, self._zone = time_format, time_zone
 
     def seconds(self, frame: Frame, column: str) -> Array:
-        """NaN where there is no value. A time without a zone is UTC."""
+        """NaN where there is no value. A time that names no zone is in the clock's."""
         values = frame[column]
         if values.dtype.is_temporal():
-            return _epoch(values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values).to_numpy()
+            return _epoch(values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values, self._zone).to_numpy()
         text = values.fill_nan(None) if values.dtype.is_float() else values
         text = text.cast(pl.String).str.strip_chars().str.strip_suffix(".0")
         numbers = text.cast(pl.Float64, strict=False)
@@ -33,15 +34,25 @@ class Clock:
         if self.format in _UNITS:
             seconds = pl.Series(numbers.to_numpy() / _UNITS[self.format], nan_to_null=True)
         elif self.format:
-            seconds = _parse(text, self.format)
+            seconds = _parse(text, self.format, self._zone)
         else:
-            seconds = _unix(numbers) if numbers.count() == text.count() else _unix(numbers).fill_null(_iso(text))
+            seconds = _unix(numbers)
+            if numbers.count() < text.count():
+                seconds = seconds.fill_null(_iso(text, self._zone))
         problem = f"does not match the time format {self.format!r}." if self.format else _UNREADABLE
         frame.refuse_any(column, text.is_not_null() & ~seconds.is_between(0, 1e11).fill_null(False), problem)
         return seconds.to_numpy()
 
 
-def _epoch(times: pl.Series) -> pl.Series:
+def _epoch(times: pl.Series, zone: str) -> pl.Series:
+    """A local time that comes twice is the first. One that the clocks skip is read as if they had not changed yet."""
+    if zone != "UTC" and isinstance(times.dtype, pl.Datetime) and times.dtype.time_zone is None:
+        hour = timedelta(hours=1)
+        zoned, hour_before = (
+            local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+            for local in (times, times - hour)
+        )
+        times = zoned.fill_null(hour_before + hour)
     return pl.Series(times.dt.epoch("us").to_numpy() / 1e6, nan_to_null=True)
 
 
@@ -51,23 +62,26 @@ def _unix(numbers: pl.Series) -> pl.Series:
     return pl.Series(values / 1000.0 ** sum(values >= edge for edge in (1e11, 1e14, 1e17)), nan_to_null=True)
 
 
-def _parse(text: pl.Series, pattern: str) -> pl.Series:
+def _parse(text: pl.Series, pattern: str, zone: str = "UTC") -> pl.Series:
+    if re.search(r"%s|Z$|UTC|GMT", pattern):  # the pattern itself says that the times are UTC
+        zone = "UTC"
     if "%H" in pattern and "%M" not in pattern:
         text, pattern = text + ":00", pattern + ":%M"
     try:
-        return _epoch(text.str.to_datetime(pattern, time_unit="us", strict=False))
+        return _epoch(text.str.to_datetime(pattern, time_unit="us", strict=False), zone)
     except pl.exceptions.PolarsError:
         return pl.Series([None] * len(text), dtype=pl.Float64)
 
 
-def _iso(text: pl.Series) -> pl.Series:
+def _iso(text: pl.Series, zone: str) -> pl.Series:
     text = text.str.replace(r"^(\d{4})[/.](\d\d?)[/.]", "${1}-${2}-").str.replace(r"(\d)[Tt]", "${1} ")
+    text = text.str.replace(r"(:\d[\d.]*)\s*([Zz]|UTC|GMT)$", "${1}+00:00")
     text = text.str.replace(r"\s*([Zz]|UTC|GMT)$", "").str.replace(r"\s([+-][\d:]+)$", "${1}")
     text = text.zip_with(text.str.contains(r"^\d{4}-").fill_null(False), pl.Series([""]))
-    seconds = _parse(text, _ISO[0])
+    seconds = _parse(text, _ISO[0], zone)
     for pattern in _ISO[1:]:
         if seconds.has_nulls():
-            seconds = seconds.fill_null(_parse(text, pattern))
+            seconds = seconds.fill_null(_parse(text, pattern, zone))
     return seconds
 
 

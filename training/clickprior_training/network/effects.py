@@ -14,7 +14,7 @@ RANK = 24
 
 
 class Effects(nn.Module):
-    """logit = trust · network + ⟨viewer's vector, ad's vector⟩ + w · counts
+    """logit = trust · network + ⟨viewer's vector, ad's vector + pair's vector⟩ + w · counts
 
     A side's vector is the sum of its values' vectors. The first entry carries the viewer's own effects and the
     second the ad's, each against a one on the other side. The rest is a factorisation of the crosses.
@@ -25,6 +25,7 @@ class Effects(nn.Module):
     bases: Tensor
     viewer_numbers: Tensor
     ad_numbers: Tensor
+    pair_numbers: Tensor
     viewer_slopes: Tensor
     pair_slopes: Tensor
 
@@ -38,6 +39,7 @@ class Effects(nn.Module):
             "bases": (2, RANK),
             "viewer_numbers": (len(features.viewer_side.numbers) * WIDTH, RANK),
             "ad_numbers": (len(features.ad_side.numbers) * WIDTH, RANK),
+            "pair_numbers": (len(features.pair_side.numbers) * WIDTH, RANK),
             "viewer_slopes": (viewer_counts + HISTORY_FEATURES, 1),
             "pair_slopes": (pair_counts, 1),
         }
@@ -68,6 +70,14 @@ class Effects(nn.Module):
 
     def ad(self, inputs: SideTensors) -> Tensor:
         return self._side(inputs, self.ad_numbers, self.bases[1])
+
+    def with_pair(self, ad: Tensor, inputs: SideTensors) -> Tensor:
+        """The ad's vector plus the pair's."""
+        if inputs.rows.shape[1]:
+            ad = ad + self.values(inputs.rows).sum(1)
+        if inputs.items.shape[1]:
+            ad = ad + read_lists(self.values, inputs.items, inputs.weights).sum(1)
+        return ad + inputs.numbers @ self.pair_numbers if len(self.pair_numbers) else ad
 
     def forward(self, logit: Tensor, viewer: Tensor, ad: Tensor, pair_counts: Tensor) -> Tensor:
         """The network's logits [batch], corrected."""

@@ -11,9 +11,9 @@ from clickprior.features.inputs import Inputs
 
 
 class SideTensors(NamedTuple):
-    """The viewer's or the ad's attributes.
+    """The viewer's, the ad's or the pair's attributes.
 
-    rows     [batch, 1 + categories]       the table rows of the id, then of each category
+    rows     [batch, 1 + categories]       the table rows of the id, which the pair lacks, then of each category
     items    [batch, lists, longest list]  the table rows of each list's items
     weights  [batch, lists, longest list]  of those items, and 0 for padding
     numbers  [batch, numbers × WIDTH]      each number's weights on its anchors
@@ -44,6 +44,7 @@ class InputTensors(NamedTuple):
     viewer: SideTensors
     live: LiveTensors
     ad: SideTensors
+    pair: SideTensors
     pair_counts: Tensor
 
     @classmethod
@@ -55,5 +56,6 @@ class InputTensors(NamedTuple):
             viewer=SideTensors(*tensors(inputs.viewer)),
             live=LiveTensors(*tensors(inputs.live)),
             ad=SideTensors(*tensors(inputs.ad)),
+            pair=SideTensors(*tensors(inputs.pair)),
             pair_counts=torch.from_numpy(inputs.pair_counts).to(device),
         )

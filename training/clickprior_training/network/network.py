@@ -17,13 +17,46 @@ from clickprior_training.network.effects import Effects
 from clickprior_training.network.embedding_table import EmbeddingTable
 from clickprior_training.network.inputs import InputTensors, LiveTensors, SideTensors
 from clickprior_training.network.memory import Dictionaries, History, read_lists
-from clickprior_training.network.renames import with_current_names
 from clickprior_training.network.velf import PlainIds, VelfIds
 
 
 class Embedded(NamedTuple):
     vectors: Tensor  # [batch, fields, size], the id's first
     gate: Tensor  # [batch, 1]: how much of the id's embedding is its own, not its attributes' prior
+
+
+def _number_dictionaries(side: Side, size: int, config: ModelConfig) -> Dictionaries:
+    by_value = config.numbers in ("scalar", "bucket_value")  # their weights are small, and vary little
+    return Dictionaries(len(side.numbers), WIDTH, size, 0.5 if by_value else 0.03)
+
+
+def _attribute_vectors(
+    side: Side, inputs: SideTensors, categories: EmbeddingTable, numbers: Dictionaries
+) -> Tensor | None:
+    """Every field but the id, as [batch, fields, size]."""
+    vectors, ids = [], int(side.has_id)
+    if len(side.tokens) > ids:
+        vectors.append(categories(inputs.rows[:, ids:]))
+    if side.lists:
+        vectors.append(read_lists(categories, inputs.items, inputs.weights))
+    if side.numbers:
+        vectors.append(numbers(inputs.numbers))
+    return torch.cat(vectors, 1) if vectors else None
+
+
+class PairEmbedding(nn.Module):
+    """The pair's categories, lists and numbers as [batch, fields, size]. It has no id, and so no prior."""
+
+    def __init__(self, side: Side, size: int, config: ModelConfig) -> None:
+        super().__init__()
+        self.side = side
+        self.numbers = _number_dictionaries(side, size, config)
+        self.rare = nn.Parameter(torch.randn(len(side.columns), size) * 0.01)
+
+    def forward(self, inputs: SideTensors, categories: EmbeddingTable) -> Tensor:
+        vectors = _attribute_vectors(self.side, inputs, categories, self.numbers)
+        assert vectors is not None
+        return vectors + self.rare
 
 
 class SideEmbedding(nn.Module):
@@ -34,16 +67,15 @@ class SideEmbedding(nn.Module):
         self.side = side
         columns = [*side.tokens[1:], *side.lists, *side.numbers]
         self.fields = 1 + len(columns)
-        self.described_by = [index for index, column in enumerate(columns) if column.source != "context"]
+        self.described_by = [index for index, column in enumerate(columns) if column.source in ("user", "ad")]
         self.ids = (VelfIds if config.cold_start == "velf" else PlainIds)(len(self.described_by), size)
-        by_value = config.numbers in ("scalar", "bucket_value")  # their weights are small, and vary little
-        self.numbers = Dictionaries(len(side.numbers), WIDTH, size, 0.5 if by_value else 0.03)
+        self.numbers = _number_dictionaries(side, size, config)
         self.rare = nn.Parameter(torch.randn(self.fields, size) * 0.01)  # what row 0 means, field by field
 
     def forward(
         self, inputs: SideTensors, categories: EmbeddingTable, history_keys: EmbeddingTable | None = None
     ) -> Embedded:
-        attributes = self._attributes(inputs, categories)
+        attributes = _attribute_vectors(self.side, inputs, categories, self.numbers)
         id_vector, gate = self.ids(inputs.rows[:, 0], self._description(attributes))
         if history_keys:
             id_vector = id_vector + history_keys(inputs.rows[:, 0])
@@ -52,19 +84,8 @@ class SideEmbedding(nn.Module):
             vectors = torch.cat([vectors, attributes], 1)
         return Embedded(vectors + self.rare, gate)
 
-    def _attributes(self, inputs: SideTensors, categories: EmbeddingTable) -> Tensor | None:
-        """Every field but the id, as [batch, fields − 1, size]."""
-        vectors = []
-        if len(self.side.tokens) > 1:
-            vectors.append(categories(inputs.rows[:, 1:]))
-        if self.side.lists:
-            vectors.append(read_lists(categories, inputs.items, inputs.weights))
-        if self.side.numbers:
-            vectors.append(self.numbers(inputs.numbers))
-        return torch.cat(vectors, 1) if vectors else None
-
     def _description(self, attributes: Tensor | None) -> Tensor:
-        """What the id's prior is worked out from. The context says nothing of who the user is."""
+        """What the id's prior is worked out from. The context and the time say nothing of who the user is."""
         if attributes is None or not self.described_by:
             return self.rare[:1]
         if len(self.described_by) < self.fields - 1:
@@ -82,11 +103,12 @@ class Network(nn.Module):
 
     def __init__(self, features: Features, config: ModelConfig) -> None:
         super().__init__()
-        viewer, ad, history = features.viewer_side, features.ad_side, features.spec.history
+        viewer, ad, pair = features.embedded_viewer_side, features.ad_side, features.pair_side
+        history = features.spec.history
         viewer_keys, pair_keys = len(features.viewer_counts.priors), len(features.pair_counts.priors)
-        viewer_fields, ad_fields = (len(side.tokens + side.lists + side.numbers) for side in (viewer, ad))
+        viewer_fields, ad_fields = len(viewer.columns), len(ad.columns)
         viewer_fields += viewer_keys + (History.FIELDS if history else 0)
-        side_fields = [fields for fields in (viewer_fields, ad_fields, pair_keys) if fields]
+        side_fields = [fields for fields in (viewer_fields, ad_fields, pair_keys + len(pair.columns)) if fields]
         shape = Shape(side_fields, config.embedding_size, config.hidden)
         self.backbone = BACKBONES[config.name](shape)
         size = self.backbone.size
@@ -94,6 +116,7 @@ class Network(nn.Module):
         self.viewer, self.ad = SideEmbedding(viewer, size, config), SideEmbedding(ad, size, config)
         self.viewer_counts = Dictionaries(viewer_keys, features.viewer_counts.width, size)
         self.pair_counts = Dictionaries(pair_keys, features.pair_counts.width, size)
+        self.pair = PairEmbedding(pair, size, config) if pair.columns else None
         self.history = History(size) if history else None
         self.effects = Effects(features)
         self.positions = nn.Parameter(torch.zeros(POSITIONS))
@@ -119,25 +142,31 @@ class Network(nn.Module):
             return outputs
         return *outputs, self.effects.ad(ad)
 
-    def logit(self, viewer_outputs: Outputs, ad_outputs: Outputs, pair_counts: Tensor) -> Tensor:
+    def logit(self, viewer_outputs: Outputs, ad_outputs: Outputs, pair: SideTensors, pair_counts: Tensor) -> Tensor:
         """[batch], before position and calibration. While the network learns, it is without the effects."""
         if self.training:
-            return self._backbone_logit(viewer_outputs, ad_outputs, pair_counts) + self.bias
-        viewer_effects, ad_effects = viewer_outputs[-1], ad_outputs[-1]
-        logit = self._backbone_logit(viewer_outputs[:-1], ad_outputs[:-1], pair_counts)
+            return self._backbone_logit(viewer_outputs, ad_outputs, pair, pair_counts) + self.bias
+        viewer_effects, ad_effects = viewer_outputs[-1], self.effects.with_pair(ad_outputs[-1], pair)
+        logit = self._backbone_logit(viewer_outputs[:-1], ad_outputs[:-1], pair, pair_counts)
         corrected: Tensor = self.effects(logit, viewer_effects, ad_effects, pair_counts)
         return corrected
 
-    def _backbone_logit(self, viewer_outputs: Outputs, ad_outputs: Outputs, pair_counts: Tensor) -> Tensor:
+    def _backbone_logit(
+        self, viewer_outputs: Outputs, ad_outputs: Outputs, pair: SideTensors, pair_counts: Tensor
+    ) -> Tensor:
         sides = [viewer_outputs, ad_outputs]
-        if self.pair_counts.fields:
-            sides.append(self.backbone.precompute(Embeddings(PAIR, self.pair_counts(pair_counts))))
+        vectors = [self.pair_counts(pair_counts)] if self.pair_counts.fields else []
+        if self.pair:
+            vectors.append(self.pair(pair, self.categories))
+        if vectors:
+            joined = torch.cat(vectors, 1) if len(vectors) > 1 else vectors[0]
+            sides.append(self.backbone.precompute(Embeddings(PAIR, joined)))
         return self.backbone.finish(sides).squeeze(1)
 
     def forward(self, inputs: InputTensors) -> Tensor:
         viewer_outputs = self.viewer_tower(inputs.viewer, inputs.live)
         ad_outputs = self.ad_tower(inputs.ad)
-        return self.logit(viewer_outputs, ad_outputs, inputs.pair_counts)
+        return self.logit(viewer_outputs, ad_outputs, inputs.pair, inputs.pair_counts)
 
     def calibrate(self, logit: Tensor) -> Tensor:
         slope, shift = self.calibration[0], self.calibration[1]
@@ -174,7 +203,7 @@ class Network(nn.Module):
             self.history.keys.grow(sizes["ads"])
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        """Load a state, with however many rows it has, under today's names or earlier ones."""
+        """Load a state, with however many rows it has."""
         tables = {"categories": "categories", "users": "viewer.ids.offsets", "ads": "ad.ids.offsets"}
         self.grow({name: len(state[f"{table}.weight"]) for name, table in tables.items()})
-        self.load_state_dict(with_current_names(state, self))
+        self.load_state_dict(state)

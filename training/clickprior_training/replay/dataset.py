@@ -168,7 +168,7 @@ class Dataset:
             rows, sample = rows[len(spared) :], join(list(self.chunks(spared)))
         knots = {
             str(column): survey.fit_knots(attributes.numbers[:, index], sample, model.numbers)
-            for side, attributes in ((fields.viewer_side, sample.viewer), (fields.ad_side, sample.ad))
+            for side, attributes in zip(fields.sides, sample.sides, strict=True)
             for index, column in enumerate(side.numbers)
         }
         duration_seconds = self.log.time_of(self.train.stop - 1) - self.log.first_time
@@ -182,5 +182,6 @@ class Dataset:
             knots=knots,
             history=model.history and self.count_unit == 1 and ("ad.id", "user.id") in config.keys,
             ages_seconds=survey.age_range(config.counts.delay_seconds, duration_seconds),
+            calendar=survey.learnable_calendar(config, self.sample.time),
         )
         return spec, rows

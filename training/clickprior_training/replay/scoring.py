@@ -30,8 +30,8 @@ def replayed(model: Model, log: SortedLog, rows: range, delay_seconds: float) ->
     return replay.windows(rows.start, rows.stop, WINDOW_ROWS)
 
 
-def scores(model: Model, windows: Iterable[Window]) -> Iterator[tuple[Rows, Floats]]:
-    """Other threads run the network while this one replays."""
+def scores(model: Model, windows: Iterable[Window], *, placed: bool = False) -> Iterator[tuple[Rows, Floats]]:
+    """For the average slot, or if `placed` for each row's own. Other threads run the network while this one replays."""
 
     def score(window: Window) -> tuple[Rows, Floats]:
         firsts, ad_indices = _distinct(window.rows.ad)
@@ -40,10 +40,13 @@ def scores(model: Model, windows: Iterable[Window]) -> Iterator[tuple[Rows, Floa
         for start in range(0, len(ad_indices), BATCH_ROWS):
             batch = slice(start, start + BATCH_ROWS)
             rows, readings = take(window, batch)
-            viewer_outputs = model.viewer_tower(rows.viewer, readings)
+            viewer_outputs = model.viewer_tower(rows.viewer, readings, rows.time)
             pair_counts = model.features.pair_counts.encode(readings.counts)
             owners = np.arange(len(rows.time))
-            probabilities.append(model.combine(viewer_outputs, owners, ad_outputs, ad_indices[batch], pair_counts))
+            pair, positions = model.features.pair(rows.pair), rows.slots if placed else None
+            probabilities.append(
+                model.combine(viewer_outputs, owners, ad_outputs, ad_indices[batch], pair_counts, pair, positions)
+            )
         return window.rows, np.concatenate(probabilities)
 
     threads = pl.thread_pool_size()

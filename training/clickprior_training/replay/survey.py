@@ -6,16 +6,23 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from clickprior.arrays import Array, Tokens
+from clickprior.attributes.fields import Fields
 from clickprior.counts.cells import IDLE_SECONDS
 from clickprior.counts.counting import Counts
 from clickprior.counts.keys import Key
+from clickprior.features.calendar import Calendar, CalendarPart, hours_of_week
 from clickprior.features.counts import Prior
 from clickprior.features.numbers import BUCKETS, NumberEncoding
 from clickprior.features.vocabulary import Vocabulary
+from clickprior_training.config import Config
 from clickprior_training.logs.rows import Rows
 from clickprior_training.replay.priors import fit_prior
 
 TABLES = ("categories", "users", "ads")
+DAYS_FOR_HOUR, DAYS_FOR_WEEKDAY = 4, 18
+"""The training rows must fall on this many days."""
+FEWEST_HOURS = 6
+"""A log with fewer different hours holds dates, or the times of a batch job."""
 
 
 @dataclass
@@ -48,6 +55,7 @@ def token_frequencies(chunks: Iterable[Rows]) -> dict[str, TokenFrequencies]:
         frequencies["ads"].add(rows.ad.tokens[:, 0])
         for side in (rows.viewer, rows.ad):
             frequencies["categories"].add(np.concatenate([side.tokens[:, 1:].ravel(), side.items.ravel()]))
+        frequencies["categories"].add(np.concatenate([rows.pair.tokens.ravel(), rows.pair.items.ravel()]))
     return frequencies
 
 
@@ -103,6 +111,31 @@ def fit_knots(values: Array, rows: Rows, encoding: NumberEncoding) -> list[float
         splits = np.sort(tree.tree_.threshold[tree.tree_.feature == 0]).clip(knots[0], knots[-1])
         knots = np.concatenate([knots[:1], splits, np.full(BUCKETS - len(splits), knots[-1])])
     return [float(knot) for knot in knots]
+
+
+def missing_shares(fields: Fields, chunks: Iterable[Rows]) -> dict[str, float]:
+    """For each field, the share of the rows that lack it."""
+    names = [str(column) for side in fields.sides for column in side.columns]
+    lacking, size = np.zeros(len(names)), 0
+    for rows in chunks:
+        missing = [side.missing_in(values) for side, values in zip(fields.sides, rows.sides, strict=True)]
+        lacking += np.hstack(missing).sum(axis=0)
+        size += len(rows.time)
+    return dict(zip(names, (lacking / size).tolist(), strict=True))
+
+
+def learnable_calendar(config: Config, times: Array) -> Calendar:
+    """The parts of these times that come round often enough to be told from drift, and that no column has already."""
+    zone, parts = config.log.time_zone, list[CalendarPart]()
+    if config.log.time and config.model.calendar:
+        days = len(np.unique(times // 86_400))
+        weekdays, hours = np.divmod(np.unique(hours_of_week(times, zone)), 24)
+        own = {name.strip().lower() for group in config.groups.values() for name in group.names}
+        if days >= DAYS_FOR_HOUR and len(set(hours)) >= FEWEST_HOURS and "hour" not in own:
+            parts.append("hour")
+        if days >= DAYS_FOR_WEEKDAY and len(set(weekdays)) > 1 and "weekday" not in own:
+            parts.append("weekday")
+    return Calendar(parts=parts, time_zone=zone)
 
 
 def age_range(delay_seconds: float, duration_seconds: float) -> tuple[float, float]:

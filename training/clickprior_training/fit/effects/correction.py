@@ -27,7 +27,7 @@ TRUSTS, USUAL_TRUST, TRUST_PRIOR_SCALE = np.linspace(0.2, 1, 5), 0.5, 0.3
 
 class Sample(NamedTuple):
     viewer: SideInputs
-    ad: SideInputs
+    ad: SideInputs  # with the pair's fields after its own
     counts: Array  # the viewer's counts and history features, then the pair's counts
     logit: Array
     position_term: Array
@@ -83,10 +83,25 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
 
 def _sample(learner: Learner, window: Window) -> Sample:
     rows = window.rows
-    viewer, live, ad, pair_counts = learner.features.inputs(rows.viewer, rows.ad, window.readings)
+    viewer, live, ad, pair, pair_counts = learner.inputs(window)
+    ad = _side_by_side(ad, pair)
     counts = np.hstack([live.counts, live.history_features.sum(2), pair_counts])
     counts *= learner.features.spec.count_unit == 1  # a sampled log's counts are noisier than those that will be served
     return Sample(viewer, ad, counts, learner.logits(window), learner.position_terms(rows), rows.label, rows.weight)
+
+
+def _side_by_side(ad: SideInputs, pair: SideInputs) -> SideInputs:
+    longest = max(ad.items.shape[2], pair.items.shape[2])
+
+    def lists(*parts: Array) -> Array:
+        return np.hstack([np.pad(part, [(0, 0), (0, 0), (0, longest - part.shape[2])]) for part in parts])
+
+    return SideInputs(
+        rows=np.hstack([ad.rows, pair.rows]),
+        items=lists(ad.items, pair.items),
+        weights=lists(ad.weights, pair.weights),
+        numbers=np.hstack([ad.numbers, pair.numbers]),
+    )
 
 
 def _negative_log_posterior(trust: float, alone: Array, on_top: Array, label: Array, weight: Array) -> float:

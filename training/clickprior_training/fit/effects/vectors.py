@@ -84,11 +84,13 @@ def install(effects: Effects, solution: Solution, trust: float, viewer: SideFiel
 
     categories, own_slopes = len(effects.values.weight), len(effects.viewer_slopes)
     of_viewer, of_ad = viewer.vectors(left), ad.vectors(right)
+    first_pair_number = categories + len(effects.ad_numbers)
     state = {
         "trust": np.array(trust),
         "values.weight": of_viewer[:categories] + of_ad[:categories],
         "viewer_numbers": of_viewer[categories:-1],
-        "ad_numbers": of_ad[categories:-1],
+        "ad_numbers": of_ad[categories:first_pair_number],
+        "pair_numbers": of_ad[first_pair_number:-1],
         "bases": np.array([of_viewer[-1], of_ad[-1]]),
         "viewer_slopes": solution.slopes[:own_slopes, None],
         "pair_slopes": solution.slopes[own_slopes:, None],
