@@ -11,9 +11,10 @@ import onnx
 from onnxruntime import quantization
 
 from clickprior.arrays import take
-from clickprior.models.manifest import AD_GRAPH, GRAPH, Manifest
+from clickprior.models.manifest import AD_GRAPH, GRAPH, VIEWER_GRAPH, Manifest
 from clickprior.models.model import Model
 from clickprior_training.evaluate.evaluation import Slice, measure, predictions_of
+from clickprior_training.export.exact_sums import widen_padded_sums
 from clickprior_training.replay.replay import Window
 
 AUC_COST, CALIBRATION_COST = 0.0005, 0.005
@@ -31,7 +32,7 @@ def quantise(manifest: Manifest, folder: Path, validation: Window) -> str:
         return measure(predictions_of(take(validation.rows, order), np.concatenate(scores)))
 
     exact = Model("exact", manifest, folder)
-    originals = {name: (folder / name).read_bytes() for name in (GRAPH, AD_GRAPH)}
+    originals = {name: (folder / name).read_bytes() for name in (GRAPH, AD_GRAPH, VIEWER_GRAPH)}
     if not (layers := _hidden_layers(onnx.load_from_string(originals[GRAPH]).graph)):
         return "int8 is off: this backbone has no hidden layers."
     feeds = _feeds(exact, batches[:16])
@@ -54,6 +55,8 @@ def quantise(manifest: Manifest, folder: Path, validation: Window) -> str:
     finally:
         logging.disable(logging.NOTSET)
     _narrow_ad_outputs(folder)
+    for name in originals:
+        widen_padded_sums(folder / name)
     before, after = measured(exact), measured(Model("int8", manifest, folder))
     kept, effect = False, "the validation rows have one class, and so prove nothing"
     if before.auc and after.auc and before.calibration and after.calibration:
