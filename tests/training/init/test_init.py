@@ -122,3 +122,31 @@ def test_kuairands_leaks_are_left_out(tmp_path):
         "duration_ms",
     }
     assert '"long_view": it gives the label away' in text and '"play_time_ms": it gives the label away' in text
+
+
+@pytest.fixture
+def pages():
+    """Four candidates in each request."""
+    random, size = np.random.default_rng(0), 4000
+    request, ad = np.arange(size) // 4, random.integers(50, size=size)
+    time = 1_700_000_000 + 601 * request
+    columns = {"request_id": request, "timestamp": time, "user_id": random.integers(99, size=size)[request]}
+    columns |= {"ad_id": ad, "rank": 1 + np.arange(size) % 4, "price": ad * 0.37, "hour": time // 3600 % 24}
+    columns |= {"match": random.random(size), "maxBid": random.random(size), "page_score": random.random(size)[request]}
+    columns |= {"weekday": random.integers(7, size=size)[request], "clicked": random.random(size) < 0.2}
+    return pl.DataFrame(columns)
+
+
+@pytest.mark.parametrize("dropped", [[], ["request_id"], ["user_id"]])
+def test_what_varies_among_a_requests_candidates_is_the_pairs(pages, tmp_path, dropped):
+    pages.drop(dropped).write_parquet(tmp_path / "log.parquet")
+    config, text = drafted(tmp_path / "log.parquet")
+    assert (config.log.position, config.pair.names, config.ad.names) == ("rank", {"match", "maxBid"}, {"price"})
+    assert config.context.names == {"page_score", "weekday"}
+    assert '"hour": it repeats the timestamp' in text and "inside each ad's object" in text
+
+
+def test_names_tell_pair_fields_where_the_log_shows_no_requests(pages, tmp_path):
+    pages.gather_every(5).drop("page_score").write_parquet(tmp_path / "log.parquet")
+    config, _ = drafted(tmp_path / "log.parquet")
+    assert (config.pair.names, config.ad.names) == ({"maxBid"}, {"price"})

@@ -1,4 +1,4 @@
 """Working out a config from a log: which column is which, and which to leave out.
 
-May import: `logs`, `clickprior.attributes`, `polars`.
+May import: `logs`, `clickprior.attributes`, `clickprior.features`, `polars`.
 """

@@ -7,9 +7,11 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+from clickprior.arrays import Array
 from clickprior.errors import InputError
 from clickprior_training.config import Config, load_config, parse_config
 from clickprior_training.init import detection, profiling
+from clickprior_training.init.placing import Placer
 from clickprior_training.logs import columns
 from clickprior_training.logs.files import File, Frame, find_files
 from clickprior_training.logs.times import Clock
@@ -25,6 +27,16 @@ class Hints(NamedTuple):
     time_format: str | None = None
 
 
+class Known(NamedTuple):
+    """What is settled about a log before its other columns are sorted."""
+
+    label: str
+    taken: set[str]  # the other columns that [log] names
+    times: Array | None
+    time_zone: str = "UTC"
+    has_position: bool = False
+
+
 def read_config(path: Path) -> Config:
     """A config that names no ids and no fields gets those that `init` would give it."""
     config = load_config(path)
@@ -33,7 +45,9 @@ def read_config(path: Path) -> Config:
     log = config.log
     frame = detection.head(log.paths, [log.label, *filter(None, [log.time])], log.columns)
     taken = {frame.file.require(name) for name in (log.time, log.click_time, log.weight, log.position) if name}
-    found = tomllib.loads("\n".join(_fields(frame, frame.file.require(log.label), taken, Hints(), path.parent)))
+    times = Clock(log.time_format, log.time_zone).seconds(frame, frame.file.require(log.time)) if log.time else None
+    known = Known(frame.file.require(log.label), taken, times, log.time_zone, bool(log.position))
+    found = tomllib.loads("\n".join(["[log]", *_fields(frame, known, Hints(), path.parent)]))
     return config.changed(found)
 
 
@@ -50,9 +64,9 @@ def draft_config(log: str, folder: Path, hints: Hints) -> str:
     lines = ["[log]", f"path = {_quoted(_relative(log, folder))}", f"label = {_quoted(label.strip())}"]
     if headerless:
         lines.append(f"columns = {_quoted(headerless)}  # the file has no header; rename them if you like")
-    taken = set()
+    taken, times = set(), None
     if time:
-        clock.seconds(frame, time)
+        times = clock.seconds(frame, time)
         lines.append(f"time = {_quoted(time.strip())}")
         lines += [f"time_format = {_quoted(clock.format)}"] if clock.format else []
         taken.add(time)
@@ -61,7 +75,7 @@ def draft_config(log: str, folder: Path, hints: Hints) -> str:
             taken.add(click_time)
     else:
         lines.append("# No column holds a time, so there are no counts and no history. If one does, set `time`.")
-    lines += _fields(frame, label, taken, hints, folder)
+    lines += _fields(frame, Known(label, taken, times), hints, folder)
     if time:
         lines += [
             "",
@@ -75,26 +89,27 @@ def draft_config(log: str, folder: Path, hints: Hints) -> str:
     return text
 
 
-def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Path) -> list[str]:
-    """The sections [user], [ad] and [context], and why each other column is left out."""
+def _fields(frame: Frame, known: Known, hints: Hints, folder: Path) -> list[str]:
+    """The last line of [log] if there is a position, the sections of fields, and why each other column is left out."""
     ids = {
-        source: frame.file.require(hint) if hint else detection.find_id(frame, source, taken)
+        source: frame.file.require(hint) if hint else detection.find_id(frame, source, known.taken)
         for source, hint in (("user", hints.user), ("ad", hints.ad))
     }
-    clicked = columns.labels(frame, label) == 1
-    groups: dict[str, list[profiling.Profile]] = {"user": [], "ad": [], "context": [], "out": []}
-    for name in frame.names:
-        if name not in {label, *taken, *ids.values()}:
-            found = profiling.profile(frame, name, clicked)
-            source = "out" if found.left_out else profiling.owner(frame, name, ids)
-            # A number that belongs to an ad or a user would pass for a code, as it tells them apart.
-            groups[source].append(profiling.or_codes(found, frame, clicked) if source == "context" else found)
-    lines, tables = [], {"user": hints.user_table, "ad": hints.ad_table}
-    for source in ("user", "ad", "context"):
+    placer = Placer(frame, ids, known.times, known.time_zone)
+    names = [name for name in frame.names if name not in {known.label, *known.taken, *ids.values()}]
+    lines = []
+    if not known.has_position and (position := next(filter(placer.is_position, names), None)):
+        lines.append(f"position = {_quoted(position.strip())}  # send it as `position`, in the log's own numbering")
+        names.remove(position)
+    groups = _grouped(frame, names, placer, columns.labels(frame, known.label) == 1)
+    tables = {"user": hints.user_table, "ad": hints.ad_table}
+    for source in ("user", "ad", "context", *(["pair"] if groups["pair"] else [])):
         lines += ["", f"[{source}]"]
+        if source == "pair":
+            lines.append("# These differ for each candidate in each request. Send them inside each ad's object.")
         if id_name := ids.get(source):
             lines.append(f"id = {_quoted(id_name.strip())}")
-        elif source != "context":
+        elif source in ids:
             lines.append(f"# No column looks like the {source}'s id. If one is, set `id`.")
         if path := tables.get(source):
             if not id_name:
@@ -119,6 +134,21 @@ def _fields(frame: Frame, label: str, taken: set[str], hints: Hints, folder: Pat
     if groups["out"]:
         lines += ["", "# Left out:", *(f"#   {_quoted(found.name)}: {found.left_out}" for found in groups["out"])]
     return lines
+
+
+def _grouped(frame: Frame, names: list[str], placer: Placer, clicked: Array) -> dict[str, list[profiling.Profile]]:
+    """The columns of each section, and under "out" those that are left out."""
+    groups: dict[str, list[profiling.Profile]] = {"user": [], "ad": [], "context": [], "pair": [], "out": []}
+    for name in names:
+        found = profiling.profile(frame, name, clicked)
+        if not found.left_out and name == placer.request_id:
+            found = profiling.Profile(name, left_out="it is a request id: no later request has its values")
+        elif not found.left_out and placer.repeats_the_time(name):
+            found = profiling.Profile(name, left_out="it repeats the timestamp, from which the model works it out")
+        source = "out" if found.left_out else placer.section(name)
+        # A number that belongs to an ad or a user would pass for a code, as it tells them apart.
+        groups[source].append(profiling.or_codes(found, frame, clicked) if source == "context" else found)
+    return groups
 
 
 def _relative(path: str, folder: Path) -> str:

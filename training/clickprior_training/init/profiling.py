@@ -1,4 +1,4 @@
-"""What kind of column this is, whose attribute it is, and whether it gives the label away."""
+"""What kind of column this is, and whether it gives the label away."""
 
 import re
 from typing import NamedTuple
@@ -17,7 +17,6 @@ _REACTION = re.compile(
     r"|.*(stay|dwell|watch|play|view)(time|seconds|ms|duration).*|.*(conver(ted|sion)|longview)|revenue|purchased|rating"
     r"|click(ed)?(at|time|ts|timestamp)"
 )
-_PREFIXES = {"user": r"user.*|age|gender", "ad": r"(ad|item)[^a-z].*|campaign.*|advertiser.*|creative.*"}
 _ID = re.compile(r"(^|[^a-z])(code|zip)$|(?<!b)(?<!pa)id$")  # but not "bid" or "paid"
 _WITH_UNIT = r"^\s*(-?\p{Sc}\s*-?[\d.,]+|-?[\d.,]+\s*[\p{Sc}%])\s*$"
 
@@ -149,20 +148,3 @@ def _leak(values: pl.Series, numbers: Array | None, clicked: Array) -> str:
         if auc > 0.95:
             return f"alone, it reaches an AUC of {auc:.2f}"
     return ""
-
-
-def owner(frame: Frame, name: str, ids: dict[str, str | None]) -> str:
-    """The ad or the user if the column is the same wherever its id comes again, and else the context."""
-    for source in ("ad", "user"):
-        if id_name := ids[source]:
-            repeats = frame.rows.select(
-                same=pl.col(name).eq_missing(pl.col(name).shift().over(id_name)),
-                again=~pl.col(id_name).is_first_distinct(),
-            )
-            same = repeats.filter("again")["same"]
-            by_chance = float(((frame[name].value_counts(name="\0n")["\0n"] / frame.rows.height) ** 2).sum())
-            if len(same) >= 10 and (~same).sum() <= 0.03 * (1 - by_chance) * len(same):
-                return source
-    return next(
-        (source for source, pattern in _PREFIXES.items() if re.fullmatch(pattern, name.strip().lower())), "context"
-    )

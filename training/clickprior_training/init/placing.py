@@ -1,0 +1,111 @@
+"""Whose a column is: the ad's, the user's, the pair's or the context's. Or the position, or the time over again."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from clickprior.arrays import Array
+from clickprior.errors import InputError
+from clickprior.features.calendar import hours_of_week
+from clickprior_training.init.profiling import bare
+from clickprior_training.logs import columns
+from clickprior_training.logs.files import Frame
+
+_PREFIXES = {"user": r"user.*|age|gender", "ad": r"(ad|item)[^a-z].*|campaign.*|advertiser.*|creative.*"}
+_PAIR = re.compile(r"(.*[^a-z])?(bid|price|relevance|score|similarity|sim|e?cp[cm])s?([^a-z].*)?")
+_POSITION = re.compile(r"(ad|item|display|list|page|feed|result)?(position|pos|slot|rank)(index|idx|no|number)?")
+_REQUEST = re.compile(r"(ad|bid)?(request|req|auction|pageview)(id|uuid)?|(search|srch)id")
+_HOUR, _WEEKDAY = re.compile(r"hour(ofday)?|hr"), re.compile(r"weekday|dayofweek|dow")
+LAST_POSITION = 200
+FEWEST_REPEATS = 10
+STEADY, VARYING = 0.03, 0.2
+"""Shares of the changes that shuffled values would have."""
+LEAST_LATER_CANDIDATES = 0.1
+"""A log shows its requests if this share of its rows are not the first of theirs. Fewer may be coincidences."""
+
+
+class Placer:
+    def __init__(self, frame: Frame, ids: dict[str, str | None], times: Array | None, time_zone: str) -> None:
+        self._frame, self._ids, self._times, self._time_zone = frame, ids, times, time_zone
+
+    @cached_property
+    def request_id(self) -> str | None:
+        """One that is named so, and has too many values to be a kind of request."""
+        named = (name for name in self._frame.names if _REQUEST.fullmatch(bare(name)))
+        return next((name for name in named if self._frame[name].n_unique() > self._frame.rows.height / 500 + 20), None)
+
+    @cached_property
+    def _requests(self) -> pl.Series | None:
+        """What the rows of one request share, if the log shows requests with several candidates."""
+        user_id, times = self._ids["user"], self._times
+        if self.request_id:
+            requests = self._frame[self.request_id]
+        elif user_id and times is not None and (times % 900).any():  # a whole hour or day holds many requests
+            requests = self._frame[user_id].cast(pl.String) + " " + pl.Series(times).cast(pl.String)
+        else:
+            return None
+        later = (~requests.drop_nulls().is_first_distinct()).sum()
+        return requests if later >= LEAST_LATER_CANDIDATES * len(requests) else None
+
+    def section(self, name: str) -> str:
+        """The ad or the user if the column is the same wherever its id comes again. Else the pair or the context."""
+        if owner := self._owner(name):
+            return owner
+        by_prefix = (source for source, pattern in _PREFIXES.items() if re.fullmatch(pattern, name.strip().lower()))
+        section = next(by_prefix, "context")
+        varies_within_ads = self._change_within("ad", name) is not None
+        if self._requests is not None:
+            varies_in_requests = (_change(self._frame[name], self._requests) or 0.0) > VARYING
+            is_pair = varies_in_requests and (varies_within_ads or section != "ad")
+        else:
+            is_pair = varies_within_ads and section != "user" and bool(_PAIR.fullmatch(_words(name)))
+        return "pair" if is_pair else section
+
+    def _owner(self, name: str) -> str | None:
+        for source in ("ad", "user"):
+            change = self._change_within(source, name)
+            if change is not None and change <= STEADY:
+                return source
+        return None
+
+    def _change_within(self, source: str, name: str) -> float | None:
+        id_name = self._ids[source]
+        return _change(self._frame[name], self._frame[id_name]) if id_name else None
+
+    def is_position(self, name: str) -> bool:
+        if not _POSITION.fullmatch(bare(name)):
+            return False
+        try:
+            numbers = columns.numbers(self._frame, name)
+        except InputError:
+            return False
+        slots = np.unique(numbers[~np.isnan(numbers)])
+        return len(slots) > 1 and bool(np.isin(slots, np.arange(LAST_POSITION + 1)).all()) and not self._owner(name)
+
+    def repeats_the_time(self, name: str) -> bool:
+        """Whether it is an hour or a weekday that the timestamp's own settles."""
+        is_hour = _HOUR.fullmatch(bare(name))
+        if self._times is None or not (is_hour or _WEEKDAY.fullmatch(bare(name))):
+            return False
+        weekdays, hours = np.divmod(hours_of_week(np.nan_to_num(self._times), self._time_zone), 24)
+        both = pl.DataFrame({"derived": hours if is_hour else weekdays, "given": self._frame[name]}).drop_nulls()
+        return both.n_unique() == both["derived"].n_unique()
+
+
+def _words(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
+
+
+def _change(values: pl.Series, groups: pl.Series) -> float | None:
+    """How often a value differs from the last in its group, over how often it would by chance. None if too few say."""
+    repeats = pl.DataFrame({"value": values, "group": groups}).select(
+        same=pl.col("value").eq_missing(pl.col("value").shift().over("group")),
+        again=~pl.col("group").is_first_distinct() & pl.col("group").is_not_null(),
+    )
+    same = repeats.filter("again")["same"]
+    if len(same) < FEWEST_REPEATS:
+        return None
+    same_by_chance = float(((values.value_counts(name="\0n")["\0n"] / len(values)) ** 2).sum())
+    return float((~same).sum()) / len(same) / max(1 - same_by_chance, 1e-9)
