@@ -16,7 +16,9 @@ def _columns(side: Side, attributes: SideValues, id_name: str | None) -> dict[st
     found = {}
     for index, column in enumerate(side.tokens):
         tokens = pl.Series(attributes.tokens[:, index])
-        found[column.name if index else id_name] = tokens.replace(column.token(None), None).cast(pl.String)
+        found[column.name if index or not side.has_id else id_name] = tokens.replace(column.token(None), None).cast(
+            pl.String
+        )
     for index, column in enumerate(side.numbers):
         found[column.name] = pl.Series(attributes.numbers[:, index], nan_to_null=True)
     for index, column in enumerate(side.lists):
@@ -35,7 +37,8 @@ def lay_out(dataset: Dataset, folder: Path) -> None:
         click_time = np.where(rows.label > 0, rows.click_time, rows.time)
         columns = {"time": rows.time, "click_time": click_time, "label": rows.label.astype(np.int8)}
         columns |= _columns(fields.viewer_side, rows.viewer, config.user.id)
-        frames.append(pl.DataFrame(columns | _columns(fields.ad_side, rows.ad, config.ad.id)))
+        columns |= _columns(fields.ad_side, rows.ad, config.ad.id)
+        frames.append(pl.DataFrame(columns | _columns(fields.pair_side, rows.pair, None)))
         counts.append(pl.DataFrame(encoder.encode(readings.counts), orient="row"))
     folder.mkdir(parents=True, exist_ok=True)
     pl.concat(frames).write_parquet(folder / "rows.parquet")

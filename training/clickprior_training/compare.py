@@ -13,6 +13,7 @@ from clickprior_training.evaluate.evaluation import Predictions, Slice
 from clickprior_training.export.timing import scoring_seconds
 from clickprior_training.fit.devices import use_device
 from clickprior_training.fit.fitting import fit
+from clickprior_training.logs.lag import drop_lagging_tail
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.progress import Progress, quiet
@@ -33,7 +34,9 @@ def compare(
     config: Config, chosen: dict[str, Config], seeds: int = 1, progress: Progress = quiet, device: str = "cpu"
 ) -> list[Result]:
     use_device(device)
-    dataset = Dataset(config, SortedLog(LogReader(config), progress), kept_rows=1_500_000)
+    log = SortedLog(LogReader(config), progress)
+    drop_lagging_tail(log)
+    dataset = Dataset(config, log, kept_rows=1_500_000)
     dataset.prepare()
     results, resamples = [], []
     with progress("Comparing", len(chosen) * seeds) as advance:

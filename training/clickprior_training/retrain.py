@@ -68,7 +68,8 @@ def retrain(
         same_model = (config.model, config.log.time_zone) == (earlier.model, earlier.log.time_zone)
         resumable = same_inputs and same_model and live.manifest.format_version == FORMAT_VERSION
         parent = live if resumable and not fresh else None
-        gaps = stalls.click_gaps(log, log.rows_until(logged_since), usual_rate)
+        # From `first` too, where the tail of a lagging export begins if `train` left one out.
+        gaps = stalls.click_gaps(log, min(first, log.rows_until(logged_since)), usual_rate)
         dataset = Dataset(config.changed({"split": SPLIT}), log, first, from_start=parent is None, unlearnt=gaps)
         resumed = export.resume(parent, config, device) if parent else None
         fitting = fit(dataset, config, progress, device, resumed)

@@ -11,6 +11,8 @@ from clickprior_training.export.candidate import as_candidate
 from clickprior_training.fit.checkpoints import CheckpointFile
 from clickprior_training.fit.devices import use_device
 from clickprior_training.fit.fitting import fit
+from clickprior_training.logs.changing import warn_of_changing_columns
+from clickprior_training.logs.lag import drop_lagging_tail
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.parallel import ranks
@@ -32,7 +34,9 @@ def train(
     is_first_rank = ranks.rank() == 0
     progress = progress if is_first_rank else quiet
     log = SortedLog(LogReader(config), progress)
+    drop_lagging_tail(log)
     dataset = Dataset(config, log)
+    warn_of_changing_columns(config, next(dataset.chunks(dataset.train)))
     run = token(repr((config.model_dump(), log.size, log.clicks, log.first_time, log.last_time, ranks.world_size())))
     checkpoint = CheckpointFile(checkpoints and checkpoints / f"{run:x}.npz")
     fitting = fit(dataset, config, progress, device, checkpoint=checkpoint)

@@ -77,8 +77,13 @@ class SortedLog:
             path.unlink()
         self._runs = merged
 
+    def truncate(self, size: int) -> None:
+        """Forget the rows from `size` on."""
+        self.clicks -= sum(int(rows.label.sum(dtype=np.int64)) for rows in self._pieces(size, self.size))
+        self.size, self.last_time = size, self.time_of(size - 1)
+
     def chunks(self, start: int, stop: int, size: int) -> Iterator[Rows]:
-        return regroup(self._pieces(start, stop), size)
+        return regroup(self._pieces(start, min(stop, self.size)), size)
 
     def _pieces(self, start: int, stop: int) -> Iterator[Rows]:
         for path, size in self._runs:
@@ -88,7 +93,7 @@ class SortedLog:
 
     def rows_until(self, time: float) -> int:
         """How many rows are at or before this time."""
-        return sum(bisect_right(np.load(path, "r")["f0"], time) for path, _ in self._runs)
+        return min(self.size, sum(bisect_right(np.load(path, "r")["f0"], time) for path, _ in self._runs))
 
     def time_of(self, row: int) -> float:
         return float(next(self._pieces(row, row + 1)).time[0])
