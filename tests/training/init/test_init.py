@@ -83,9 +83,8 @@ def test_a_side_table_may_have_its_own_name_for_the_id(export, tmp_path):
     export.drop("price").write_csv(tmp_path / "log.csv")
     export.select("price", brand_id=pl.col("banner_id") % 7, id="banner_id").unique().write_csv(tmp_path / "ads.csv")
     config, _ = drafted(tmp_path / "log.csv", ad_table=str(tmp_path / "ads.csv"))
-    (rows,) = reader = LogReader(config, collect_ads=True)
+    (rows,) = LogReader(config)
     assert config.ad.table_id == "id" and rows.ad.numbers[:, 0].tolist() == export["price"].to_list()
-    assert {ad["id"]: ad["price"] for ad in reader.ads()}["2"] == 0.74
     with pytest.raises(InputError, match="table_id"):
         LogReader(config.changed({"ad": {"table_id": None}}))
 

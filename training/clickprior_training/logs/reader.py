@@ -10,11 +10,10 @@ import polars as pl
 
 from clickprior.arrays import Array
 from clickprior.attributes.fields import Column, Side, SideValues, Source
-from clickprior.attributes.values import as_text, as_weights
 from clickprior.errors import InputError
 from clickprior_training.config import Config
 from clickprior_training.logs import columns
-from clickprior_training.logs.files import LINE, File, Frame, find_files
+from clickprior_training.logs.files import File, Frame, find_files
 from clickprior_training.logs.rows import Rows, as_positions
 from clickprior_training.logs.side_table import SideTable
 from clickprior_training.logs.times import Clock
@@ -23,7 +22,7 @@ logger = logging.getLogger("clickprior")
 
 
 class LogReader:
-    def __init__(self, config: Config, *, collect_ads: bool = False) -> None:
+    def __init__(self, config: Config) -> None:
         self.config, self.fields = config, config.fields
         self.ids: dict[Source, str | None] = {"user": config.user.id, "ad": config.ad.id}
         self.tables: dict[Source, SideTable] = {}
@@ -35,7 +34,6 @@ class LogReader:
         self._clock = Clock(config.log.time_format, config.log.time_zone)
         self._non_clicks: set[int] = set()
         self._unmatched = dict.fromkeys(self.tables, 0)
-        self._newest_ads: list[pl.DataFrame] | None = [] if collect_ads and config.ad.id else None
 
     def __iter__(self) -> Iterator[Rows]:
         return (rows for _, rows in self.frames())
@@ -85,8 +83,6 @@ class LogReader:
             frame.refuse_any(log.weight, ~((given >= 0) & (given < 1e12)), "is not a weight. Use a number from 0 up.")
             weight *= given
         position = columns.numbers(frame, log.position) if log.position else np.full(size, np.nan)
-        ad = self._attributes(frame, self.fields.ad_side)
-        self._note_ads(frame, ad.tokens[:, 0], time)
         return Rows(
             time,
             click_time,
@@ -96,7 +92,7 @@ class LogReader:
             np.zeros(size, np.int64),
             np.zeros(size, np.uint64),
             self._attributes(frame, self.fields.viewer_side),
-            ad,
+            self._attributes(frame, self.fields.ad_side),
             self._attributes(frame, self.fields.pair_side),
         )
 
@@ -145,43 +141,3 @@ class LogReader:
         if column not in self._from_tables:
             self._from_tables[column] = parse(table.frame, name)
         return tuple(part[joined] for part in self._from_tables[column])
-
-    def _note_ads(self, frame: Frame, ids: Array, time: Array) -> None:
-        names = [name for name in self.config.ad.names if name in frame.rows.columns]
-        if self._newest_ads is not None and self.config.ad.id:
-            seen = _normalised(self.config, frame, self.config.ad.id, names).with_columns(
-                pl.Series(LINE, time), pl.Series("\0id", ids)
-            )
-            self._newest_ads.append(_newest(seen))
-            if len(self._newest_ads) > 32:
-                self._newest_ads = [_newest(pl.concat(self._newest_ads, how="diagonal_relaxed"))]
-
-    def ads(self) -> Iterator[dict[str, Any]]:
-        """After reading with `collect_ads`: every ad, with the attributes that it had last."""
-        frames, table = [], self.tables.get("ad")
-        if table:
-            frames.append(_normalised(self.config, table.frame, table.id_name, table.names))
-        if self._newest_ads:
-            frames.append(_newest(pl.concat(self._newest_ads, how="diagonal_relaxed")).drop(LINE, "\0id"))
-        ads: dict[str, dict[str, Any]] = {}
-        for record in (record for frame in frames for record in frame.iter_rows(named=True)):
-            if ad_id := as_text(record.pop("id")):
-                ads.setdefault(ad_id, {"id": ad_id}).update((k, v) for k, v in record.items() if v is not None)
-        for ad in ads.values():
-            yield ad | {n: as_weights(ad[n], separator) for n, separator in self.config.ad.lists.items() if n in ad}
-
-
-def _normalised(config: Config, frame: Frame, id_name: str, names: list[str]) -> pl.DataFrame:
-    """The ad's id and attributes, in types that JSON carries."""
-    values = {"id": frame[id_name].cast(pl.String)}
-    for name in names:
-        if name in config.ad.numbers:
-            values[name] = pl.Series(columns.numbers(frame, name).clip(-1e308, 1e308), nan_to_null=True)
-        else:
-            meanings, codes = columns.distinct(frame, name, lambda value: None if value is None else str(value))
-            values[name] = pl.Series(meanings, dtype=pl.String).gather(codes)
-    return pl.DataFrame(values)
-
-
-def _newest(ads: pl.DataFrame) -> pl.DataFrame:
-    return ads.sort(LINE, maintain_order=True).unique("\0id", keep="last", maintain_order=True)
