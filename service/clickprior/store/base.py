@@ -1,6 +1,6 @@
 """The interface of a store."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -9,7 +9,7 @@ ANYTHING = b"*"
 
 
 class CompareAndSet(Struct, gc=False):
-    """Set a value, provided that it is still what was seen: b"" for nothing, or `ANYTHING`."""
+    """Set a value, provided that it is still what was seen: b"" for nothing, or `ANYTHING`. A `value` of b"" deletes."""
 
     name: bytes
     seen: bytes
@@ -42,5 +42,11 @@ class Store(Protocol):
 
     async def commit(self, updates: Sequence[CompareAndSet], appends: Sequence[Append] = ()) -> set[bytes]:
         """Write everything, or nothing if a comparison fails. Returns the names of the values that were not written."""
+
+    def scan(self, start: bytes) -> AsyncIterator[list[bytes]]:
+        """Batches of the names whose part after the shard's tag begins with `start`, in no order.
+
+        A name that is there throughout comes at least once, and may come twice. The caller may write meanwhile.
+        """
 
     async def close(self) -> None: ...

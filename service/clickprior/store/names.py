@@ -22,6 +22,12 @@ def _prefixes() -> list[bytes]:
 
 _PREFIXES = _prefixes()
 METADATA = _PREFIXES[0] + b"ledger"
+ANY_SHARD = b"cp{????}"
+"""A glob for the tags."""
+
+
+def in_every_shard(start: bytes) -> list[bytes]:
+    return [prefix + start for prefix in _PREFIXES]
 
 
 def shard_of(name: bytes) -> bytes:

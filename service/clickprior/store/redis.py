@@ -1,8 +1,9 @@
 """Redis or Valkey: one server, a Sentinel group or a Cluster."""
 
 import asyncio
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -17,16 +18,19 @@ from redis.exceptions import AuthenticationError, ConnectionError, RedisClusterE
 
 from clickprior.errors import InputError, Unavailable
 from clickprior.store.base import Append, CompareAndSet
-from clickprior.store.names import shard_of
+from clickprior.store.names import ANY_SHARD, shard_of
 
 TIMEOUT_SECONDS = 3.0
+_NAMES_PER_SCAN = 2000
 
 # Comparisons are made before anything is written, and the first line has a full Redis refuse the script
 # before it starts. So it writes everything or nothing, and running it twice is a conflict, not a double count.
 _COMMIT = """#!lua
 local call, updates = redis.call, tonumber(ARGV[1])
 local function set(name, value, ttl)
-  if ttl == '0' then call('SET', name, value) else call('SET', name, value, 'EX', ttl) end
+  if value == '' then call('DEL', name)
+  elseif ttl == '0' then call('SET', name, value)
+  else call('SET', name, value, 'EX', ttl) end
 end
 for i = 1, updates do
   local seen = ARGV[3 * i - 1]
@@ -111,6 +115,22 @@ class RedisStore:
         return {
             update.name for (own, _), done in zip(shards.values(), replies, strict=True) if not done for update in own
         }
+
+    async def scan(self, start: bytes) -> AsyncIterator[list[bytes]]:
+        pattern = ANY_SHARD + re.sub(rb"[][*?\\]", rb"\\\g<0>", start) + b"*"
+        batch = []
+        try:
+            if not self._connected:
+                await self._connect()
+            async for name in self._server.scan_iter(match=pattern, count=_NAMES_PER_SCAN):  # of every primary
+                batch.append(name)
+                if len(batch) == _NAMES_PER_SCAN:
+                    yield batch
+                    batch = []
+        except _FAILURES as error:
+            raise _unavailable(error) from None
+        if batch:
+            yield batch
 
     async def _call(self, command: tuple[Any, ...]) -> Any:
         """Straight on a pooled connection: the client's own path looks at each of a batch's thousands of arguments."""

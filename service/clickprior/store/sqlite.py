@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +12,11 @@ from msgspec.structs import astuple
 
 from clickprior.errors import InputError, Unavailable
 from clickprior.store.base import ANYTHING, Append, CompareAndSet
+from clickprior.store.names import in_every_shard
 
 _NAMES_PER_QUERY = 10_000
+_NAMES_PER_SCAN = 2000
+_SCAN = "SELECT name FROM records WHERE name >= ? AND name < ? AND NOT ifnull(expires < ?, 0) ORDER BY name LIMIT ?"
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS records (name BLOB PRIMARY KEY, value BLOB NOT NULL, expires REAL);
@@ -61,11 +64,25 @@ class SqliteStore:
                 "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?2, expires = ?3",
                 [(name, value, now + ttl if ttl else None) for name, value, ttl in sorted(writes, key=lambda w: w[0])],
             )
+            deleted = [(name,) for name, value, _ in writes if not value]
+            database.executemany("DELETE FROM records WHERE name = ? AND length(value) = 0", deleted)
             database.execute(
                 "DELETE FROM records WHERE rowid IN (SELECT rowid FROM records WHERE expires < ? LIMIT ?)",
                 (now, 2 * len(writes)),
             )
         return set()
+
+    async def scan(self, start: bytes) -> AsyncIterator[list[bytes]]:
+        for lowest in in_every_shard(start):
+            stem = lowest.rstrip(b"\xff")
+            beyond = stem[:-1] + bytes([stem[-1] + 1])
+            while batch := self._names_between(lowest, beyond):
+                lowest = batch[-1] + b"\0"
+                yield batch
+
+    def _names_between(self, lowest: bytes, beyond: bytes) -> list[bytes]:
+        with _available():
+            return [name for (name,) in self._reader.execute(_SCAN, (lowest, beyond, time.time(), _NAMES_PER_SCAN))]
 
     async def close(self) -> None:
         self._writing.shutdown()

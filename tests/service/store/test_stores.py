@@ -53,6 +53,37 @@ def test_merging_keeps_what_others_appended(any_store):
     with_store(any_store, check)
 
 
+def test_an_empty_value_deletes(any_store):
+    async def check(store):
+        await store.commit([CompareAndSet(A, b"", b"1"), CompareAndSet(B, b"", b"1")])
+        assert await store.commit([CompareAndSet(A, b"2", b"")]) == {A}
+        assert await store.commit([CompareAndSet(A, b"1", b""), CompareAndSet(C, ANYTHING, b"")]) == set()
+        assert await store.read([A, B, C]) == [None, b"1", None]
+        assert await scanned(store, b"") == {B}
+
+    with_store(any_store, check)
+
+
+async def scanned(store, start):
+    return {name async for batch in store.scan(start) for name in batch}
+
+
+def test_a_scan_finds_the_names_that_begin_so_in_every_shard(any_store, monkeypatch):
+    for module in ("redis", "sqlite"):
+        monkeypatch.setattr(f"clickprior.store.{module}._NAMES_PER_SCAN", 3)
+    ads, odd = {names.ad(str(number)) for number in range(400)}, names.ad("[*]\\?é")
+    others = {names.event_state("}a"), names.METADATA, *names.records([2**64 - 1])}
+
+    async def check(store):
+        await store.commit([CompareAndSet(name, b"", b"1") for name in [*ads, odd, *others]])
+        assert await scanned(store, b"a") == {*ads, odd}
+        assert await scanned(store, b"a[*]\\?") == {odd}
+        assert await scanned(store, b"c\xff") == set(names.records([2**64 - 1]))
+        assert await scanned(store, b"") == {*ads, odd, *others}
+
+    with_store(any_store, check)
+
+
 def test_values_expire(any_store):
     async def check(store):
         await store.commit(
