@@ -38,10 +38,14 @@ class Scorer:
     """Has the methods of `Client`, and gives the same answers. It runs its own event loop, in a thread."""
 
     def __init__(
-        self, model_store: str | Path | None = None, data_dir: str | Path | None = None, redis_url: str | None = None
+        self,
+        model_store: str | Path | None = None,
+        data_dir: str | Path | None = None,
+        redis_url: str | None = None,
+        namespace: str | None = None,
     ) -> None:
         """What is not given comes from the CLICKPRIOR_* variables, as it does for the commands."""
-        arguments = {"model_store": model_store, "data_dir": data_dir, "redis_url": redis_url}
+        arguments = {"model_store": model_store, "data_dir": data_dir, "redis_url": redis_url, "namespace": namespace}
         given = {name: str(value) for name, value in arguments.items() if value}
         settings = Settings.read(_SETTINGS, given, _DEFAULTS)
         self._service = Service(settings)

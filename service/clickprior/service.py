@@ -18,6 +18,7 @@ from clickprior.meter import Meter
 from clickprior.models.loader import Loader
 from clickprior.models.model import Model
 from clickprior.models.model_store import ModelStore
+from clickprior.models.ownership import other_owner
 from clickprior.models.rollout import Rollout
 from clickprior.schemas import (
     AdsRequest,
@@ -58,14 +59,16 @@ class Scored(NamedTuple):
 
 class Service:
     def __init__(self, settings: Settings) -> None:
-        self._store_name = "Redis" if settings.redis_url else f"The embedded store in {settings.data_dir}"
+        self._store_name = "Redis" if settings.redis_url else f"The embedded store in {settings.own_data_dir}"
         self.store, self.meter = open_store(settings), Meter()
         lookup = Lookup(SharedReads(self.store, settings.deadline_ms / 1000))
         self._pipeline = Pipeline(lookup)
         self._batcher, self._shadow = Batcher(self._pipeline, self.meter), Shadow(self._pipeline, self.store)
         self._intake = Intake(settings, self.store, lambda changed: lookup.take_over(*changed))
-        loader = Loader(ModelStore(settings.model_store), settings.data_dir / "models")
+        loader = Loader(ModelStore(settings.model_store), settings.own_data_dir / "models")
         self.rollout = Rollout(loader, self.store, self._pipeline.warm, self._use)
+        if settings.namespace:
+            _say_whose_models(settings)
 
     def _use(self, models: Collection[Model]) -> None:
         self._pipeline.keep_only(models)
@@ -163,3 +166,9 @@ class Service:
         return ModelResponse(
             model_version=active.live and active.live.version, refused=self.rollout.refused, **versions
         )
+
+
+def _say_whose_models(settings: Settings) -> None:
+    with suppress(OSError):  # a worker starts without its model store, on the version that last served
+        if owner := other_owner(settings):
+            logger.warning("This serves the models of %s. If it should have its own, check --model-store.", owner)

@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from clickprior.errors import InputError
 
 PREFIX = "CLICKPRIOR_"
-COMMON = ("model_store", "data_dir", "redis_url")
+COMMON = ("model_store", "data_dir", "redis_url", "namespace")
 """What says which deployment is meant. `Scorer` reads these, and so does every command that has settings."""
 
 
@@ -35,6 +35,11 @@ class Settings(BaseSettings):
     )
     redis_url: str | None = Field(
         None, repr=False, description="Redis, Valkey, Sentinel or Cluster. Without it: the embedded store."
+    )
+    namespace: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$",
+        description="Deployments with different names share a Redis and see nothing of each other.",
     )
     event_log: str | None = Field(None, description="A folder or s3:// URL for the event log, if not in --data-dir.")
     dedupe_hours: float = Field(
@@ -60,7 +65,14 @@ class Settings(BaseSettings):
 
     @property
     def event_log_url(self) -> str:
-        return self.event_log or str(self.data_dir / "log")
+        """This namespace's part of the event log."""
+        shared = self.event_log or str(self.data_dir / "log")
+        return f"{shared.rstrip('/')}/namespaces/{self.namespace}" if self.namespace else shared
+
+    @property
+    def own_data_dir(self) -> Path:
+        """This namespace's part of `data_dir`."""
+        return self.data_dir / "namespaces" / self.namespace if self.namespace else self.data_dir
 
     @classmethod
     def read(

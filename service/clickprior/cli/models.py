@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from clickprior.cli.options import with_settings
+from clickprior.cli.options import changes_models, with_settings
 from clickprior.errors import InputError, ModelError, Unavailable
 from clickprior.settings import Settings
 
@@ -61,6 +61,7 @@ def list_versions(settings: Settings) -> None:
 
 @app.command()
 @with_settings()
+@changes_models
 def promote(settings: Settings, version: Version) -> None:
     """Check a version and make it live. Workers follow within two seconds."""
     from clickprior.models import promotion
@@ -71,6 +72,7 @@ def promote(settings: Settings, version: Version) -> None:
 
 @app.command()
 @with_settings()
+@changes_models
 def rollback(settings: Settings) -> None:
     """Go back to the version that was live before this one."""
     from clickprior.models import promotion
@@ -80,6 +82,7 @@ def rollback(settings: Settings) -> None:
 
 @app.command()
 @with_settings()
+@changes_models
 def shadow(
     settings: Settings,
     version: Trial = None,
@@ -92,6 +95,7 @@ def shadow(
 
 @app.command()
 @with_settings()
+@changes_models
 def canary(
     settings: Settings,
     version: Trial = None,
@@ -113,6 +117,7 @@ def _try_out(settings: Settings, role: str, version: str | None, share: float, o
 
 @app.command()
 @with_settings()
+@changes_models
 def prune(
     settings: Settings,
     keep: Annotated[int, typer.Option(help="How many of the newest versions stay.", min=0)] = 5,

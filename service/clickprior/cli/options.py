@@ -34,6 +34,19 @@ def with_settings(*more: str, defaults: Mapping[str, object] | None = None) -> C
     return decorate
 
 
+def changes_models(command: Command) -> Command:
+    """The command runs only in the namespace that owns the model store. This goes below `with_settings`."""
+
+    @functools.wraps(command)
+    def run(settings: Settings, **arguments: Any) -> None:
+        from clickprior.models.ownership import claim
+
+        claim(settings)
+        command(settings=settings, **arguments)
+
+    return run
+
+
 def _option(name: str, defaults: Mapping[str, object]) -> inspect.Parameter:
     field = Settings.model_fields[name]
     lowest = next((bound.ge for bound in field.metadata if hasattr(bound, "ge")), None)

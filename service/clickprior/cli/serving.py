@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from clickprior.cli.options import with_settings
+from clickprior.cli.options import changes_models, with_settings
 from clickprior.settings import Settings
 
 _SERVING = (
@@ -33,6 +33,7 @@ def serve(settings: Settings) -> None:
 
 
 @with_settings()
+@changes_models
 def prepare(
     settings: Settings,
     config: Annotated[
@@ -47,6 +48,7 @@ def prepare(
 
 
 @with_settings(*_SERVING, defaults={"model_store": "demo/model_store", "data_dir": Path("demo/data")})
+@changes_models
 def demo(
     settings: Settings,
     traffic: Annotated[bool, typer.Option(help="Send simulated traffic, so that the status page is alive.")] = True,

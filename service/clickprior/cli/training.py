@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clickprior.cli.options import ConfigPath, with_settings
+from clickprior.cli.options import ConfigPath, changes_models, with_settings
 from clickprior.errors import ClickpriorError, InputError
 from clickprior.settings import Settings
 
@@ -16,6 +16,7 @@ REFUSED = 3
 
 
 @with_settings("device")
+@changes_models
 def train(
     settings: Settings,
     config: ConfigPath,
@@ -27,7 +28,7 @@ def train(
     from clickprior_training.init.drafting import read_config
 
     models = ModelStore(settings.model_store)
-    checkpoints = settings.data_dir / "checkpoints"
+    checkpoints = settings.own_data_dir / "checkpoints"
     trained = training.train(read_config(config), models, console.progress, settings.device, checkpoints)
     if trained is None:  # a rank other than the first
         return
@@ -39,6 +40,7 @@ def train(
 
 
 @with_settings("event_log", "device")
+@changes_models
 def retrain(
     settings: Settings,
     config: Annotated[Path | None, typer.Argument(help="Without it: the config that the live version had.")] = None,

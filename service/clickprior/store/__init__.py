@@ -18,10 +18,10 @@ def open_store(settings: Settings) -> Store:
     if settings.redis_url:
         from clickprior.store.redis import RedisStore
 
-        return RedisStore(settings.redis_url)
+        return RedisStore(settings.redis_url, settings.namespace)
     from clickprior.store.sqlite import SqliteStore
 
-    return SqliteStore(settings.data_dir / "counts.sqlite")
+    return SqliteStore(settings.own_data_dir / "counts.sqlite")
 
 
 def with_store(settings: Settings, work: Callable[[Store], Awaitable[Result]]) -> Result:

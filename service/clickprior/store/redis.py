@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -55,7 +55,10 @@ return 1
 
 
 class RedisStore:
-    def __init__(self, url: str) -> None:
+    """A namespace goes before each name, outside its hash tag, so that the name stays in its shard."""
+
+    def __init__(self, url: str, namespace: str | None = None) -> None:
+        self._prefix = f"{namespace}:".encode() if namespace else b""
         self.sharded = False
         self._url, self._connected = url, False
         self._connecting = asyncio.Lock()
@@ -84,11 +87,11 @@ class RedisStore:
             if not self._connected:
                 await self._connect()
             if not self.sharded:
-                return await self._call(("MGET", *names))  # type: ignore[no-any-return]
+                return await self._call(("MGET", *self._keys(names)))  # type: ignore[no-any-return]
             shards = defaultdict(list)
             for name in names:
                 shards[shard_of(name)].append(name)
-            replies = await self._on_each([("MGET", *group) for group in shards.values()])
+            replies = await self._on_each([("MGET", *self._keys(group)) for group in shards.values()])
         except _FAILURES as error:
             raise _unavailable(error) from None
         found = {
@@ -103,13 +106,13 @@ class RedisStore:
             if not self._connected:
                 await self._connect()
             if not self.sharded:
-                return set() if await self._call(_script(updates, appends)) else {c.name for c in updates}
+                return set() if await self._call(self._script(updates, appends)) else {c.name for c in updates}
             shards: dict[bytes, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
             for update in updates:
                 shards[shard_of(update.name)][0].append(update)
             for append in appends:
                 shards[shard_of(append.name)][1].append(append)
-            replies = await self._on_each([_script(*writes) for writes in shards.values()])
+            replies = await self._on_each([self._script(*writes) for writes in shards.values()])
         except _FAILURES as error:
             raise _unavailable(error) from None
         return {
@@ -117,13 +120,13 @@ class RedisStore:
         }
 
     async def scan(self, start: bytes) -> AsyncIterator[list[bytes]]:
-        pattern = ANY_SHARD + re.sub(rb"[][*?\\]", rb"\\\g<0>", start) + b"*"
+        pattern = self._prefix + ANY_SHARD + re.sub(rb"[][*?\\]", rb"\\\g<0>", start) + b"*"
         batch = []
         try:
             if not self._connected:
                 await self._connect()
             async for name in self._server.scan_iter(match=pattern, count=_NAMES_PER_SCAN):  # of every primary
-                batch.append(name)
+                batch.append(name.removeprefix(self._prefix))
                 if len(batch) == _NAMES_PER_SCAN:
                     yield batch
                     batch = []
@@ -131,6 +134,15 @@ class RedisStore:
             raise _unavailable(error) from None
         if batch:
             yield batch
+
+    def _keys(self, names: Iterable[bytes]) -> Iterable[bytes]:
+        return map(self._prefix.__add__, names) if self._prefix else names
+
+    def _script(self, updates: Sequence[CompareAndSet], appends: Sequence[Append]) -> tuple[Any, ...]:
+        keys = self._keys(map(attrgetter("name"), chain(updates, appends)))
+        compared = chain.from_iterable(map(attrgetter("seen", "value", "ttl_seconds"), updates))
+        appended = chain.from_iterable(map(attrgetter("cells", "seen", "merged", "ttl_seconds"), appends))
+        return "EVAL", _COMMIT, len(updates) + len(appends), *keys, len(updates), *compared, *appended
 
     async def _call(self, command: tuple[Any, ...]) -> Any:
         """Straight on a pooled connection: the client's own path looks at each of a batch's thousands of arguments."""
@@ -155,13 +167,6 @@ class RedisStore:
 
     async def close(self) -> None:
         await self._server.aclose()
-
-
-def _script(updates: Sequence[CompareAndSet], appends: Sequence[Append]) -> tuple[Any, ...]:
-    keys = map(attrgetter("name"), chain(updates, appends))
-    compared = chain.from_iterable(map(attrgetter("seen", "value", "ttl_seconds"), updates))
-    appended = chain.from_iterable(map(attrgetter("cells", "seen", "merged", "ttl_seconds"), appends))
-    return "EVAL", _COMMIT, len(updates) + len(appends), *keys, len(updates), *compared, *appended
 
 
 def _options() -> dict[str, Any]:
