@@ -4,20 +4,23 @@ import time
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Self, TypeVar
+from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel
 
-from clickprior.errors import InputError, Unavailable
+from clickprior.errors import InputError, NotFound, Unavailable
 from clickprior.schemas import (
-    AdsResponse,
+    AdResponse,
     Attributes,
     Click,
+    DeletedResponse,
     EventsResponse,
     ExplainResponse,
     Impression,
     ModelResponse,
     ScoreResponse,
+    StoredResponse,
     as_json,
     scoring_body,
 )
@@ -67,8 +70,21 @@ class Client:
         body = {"events": [{"timestamp": now, **event} for event in events]}
         return self._call("POST", "/events", body, EventsResponse, self._retry_seconds)
 
-    def put_ads(self, ads: Sequence[Attributes]) -> AdsResponse:
-        return self._call("PUT", "/ads", {"ads": ads}, AdsResponse, self._retry_seconds)
+    def put_ads(self, ads: Sequence[Attributes]) -> StoredResponse:
+        return self._call("PUT", "/ads", {"ads": ads}, StoredResponse, self._retry_seconds)
+
+    def put_users(self, users: Sequence[Attributes]) -> StoredResponse:
+        return self._call("PUT", "/users", {"users": users}, StoredResponse, self._retry_seconds)
+
+    def get_ad(self, ad_id: str | float) -> dict[str, Any] | None:
+        """None if the catalogue has no such ad."""
+        try:
+            return self._call("GET", _ad_path(ad_id), None, AdResponse).root
+        except NotFound:
+            return None
+
+    def delete_ad(self, ad_id: str | float) -> DeletedResponse:
+        return self._call("DELETE", _ad_path(ad_id), None, DeletedResponse, self._retry_seconds)
 
     def model(self) -> ModelResponse:
         return self._call("GET", "/model", None, ModelResponse)
@@ -86,6 +102,8 @@ class Client:
                 if response.is_success:
                     return reply.model_validate_json(response.content)
                 problem = f"{response.status_code} {response.text}"
+                if response.status_code == 404:
+                    raise NotFound(f"{method} {path}: {problem}")
                 if response.status_code < 500:
                     raise InputError(f"{method} {path}: {problem}")
             if time.monotonic() + pause_seconds > give_up_at:
@@ -101,3 +119,8 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _ad_path(ad_id: str | float) -> str:
+    """Dots are escaped too, or the id ".." would name the folder above."""
+    return "/ads/" + quote(str(ad_id), safe="").replace(".", "%2E")

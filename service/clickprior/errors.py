@@ -17,6 +17,10 @@ class FieldError(InputError):
         self.problem, self.where = problem, where
 
 
+class NotFound(InputError):
+    """The catalogue has no such entry."""
+
+
 class ModelError(ClickpriorError):
     """A version cannot be trained, loaded or put to use."""
 

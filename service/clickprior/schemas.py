@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     GetPydanticSchema,
+    RootModel,
     Tag,
     TypeAdapter,
     ValidationError,
@@ -20,7 +21,7 @@ from typing_extensions import TypedDict
 from clickprior.attributes.fields import Fields
 from clickprior.errors import FieldError
 
-MAX_ADS = MAX_EVENTS = 10_000
+MAX_ADS = MAX_USERS = MAX_EVENTS = 10_000
 MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS, MAX_LIST_ITEMS, MAX_BODY_BYTES = 256, 4096, 1000, 16 << 20
 _BRANCHES = ("as id", "as object", "impression", "click")
 """What pydantic puts in an error's path to say which form of a value it tried."""
@@ -73,8 +74,8 @@ class User(TypedDict, extra_items=Value | None):  # type: ignore[call-arg]
 
 
 @with_config(_STRICT)
-class Ad(TypedDict, extra_items=Value | None):  # type: ignore[call-arg]
-    """An id, and attributes under the config's column names."""
+class Listed(TypedDict, extra_items=Value | None):  # type: ignore[call-arg]
+    """An ad or a user for the catalogue: an id, and attributes under the config's column names."""
 
     id: Id
 
@@ -188,12 +189,24 @@ class EventsResponse(BaseModel):
 
 
 class AdsRequest(Request):
-    ads: list[Ad] = Field(max_length=MAX_ADS, fail_fast=True)
+    ads: list[Listed] = Field(max_length=MAX_ADS, fail_fast=True)
 
 
-class AdsResponse(BaseModel):
+class UsersRequest(Request):
+    users: list[Listed] = Field(max_length=MAX_USERS, fail_fast=True)
+
+
+class StoredResponse(BaseModel):
     stored: int
     ignored: _Ignored = []
+
+
+class AdResponse(RootModel[dict[str, Any]]):
+    """The id and the attributes."""
+
+
+class DeletedResponse(BaseModel):
+    deleted: bool = Field(description="Whether the catalogue had the ad.")
 
 
 class Outcomes(BaseModel):

@@ -10,17 +10,19 @@ from typing import Any, Self, TypeVar
 from anyio.from_thread import start_blocking_portal
 from pydantic import ValidationError
 
-from clickprior.errors import ModelError
+from clickprior.errors import ModelError, NotFound
 from clickprior.schemas import (
     AdsRequest,
-    AdsResponse,
     Attributes,
     Click,
+    DeletedResponse,
     EventsRequest,
     EventsResponse,
     ExplainResponse,
     Impression,
     ScoreResponse,
+    StoredResponse,
+    UsersRequest,
     as_json,
     first_problem,
     scoring_body,
@@ -29,7 +31,7 @@ from clickprior.scoring.request import ScoringRequest
 from clickprior.service import Service
 from clickprior.settings import COMMON, Settings
 
-Parsed = TypeVar("Parsed", ScoringRequest, EventsRequest, AdsRequest)
+Parsed = TypeVar("Parsed", ScoringRequest, EventsRequest, AdsRequest, UsersRequest)
 _SETTINGS = (*COMMON, "event_log", "dedupe_hours", "deadline_ms")
 _DEFAULTS = {"deadline_ms": 5000}  # a batch job would rather wait than get degraded scores
 
@@ -83,8 +85,21 @@ class Scorer:
     def send(self, events: Sequence[Impression | Click]) -> EventsResponse:
         return self._portal.call(self._service.events, _parse(EventsRequest, events=events))
 
-    def put_ads(self, ads: Sequence[Attributes]) -> AdsResponse:
+    def put_ads(self, ads: Sequence[Attributes]) -> StoredResponse:
         return self._portal.call(self._service.put_ads, _parse(AdsRequest, ads=ads))
+
+    def put_users(self, users: Sequence[Attributes]) -> StoredResponse:
+        return self._portal.call(self._service.put_users, _parse(UsersRequest, users=users))
+
+    def get_ad(self, ad_id: str | float) -> dict[str, Any] | None:
+        """None if the catalogue has no such ad."""
+        try:
+            return dict(self._portal.call(self._service.get_ad, str(ad_id)))
+        except NotFound:
+            return None
+
+    def delete_ad(self, ad_id: str | float) -> DeletedResponse:
+        return self._portal.call(self._service.delete_ad, str(ad_id))
 
     def __enter__(self) -> Self:
         return self

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from clickprior.arrays import Floats
-from clickprior.attributes.fields import Fields
+from clickprior.attributes.fields import Fields, Record
 from clickprior.attributes.values import as_text
 from clickprior.errors import FieldError, Unavailable
+from clickprior.events.cataloguing import Cataloguer
+from clickprior.events.checking import checked_id
 from clickprior.events.intake import Intake
 from clickprior.meter import Meter
 from clickprior.models.loader import Loader
@@ -22,12 +24,14 @@ from clickprior.models.ownership import other_owner
 from clickprior.models.rollout import Rollout
 from clickprior.schemas import (
     AdsRequest,
-    AdsResponse,
+    DeletedResponse,
     EventsRequest,
     EventsResponse,
     ExplainResponse,
     ModelResponse,
     ScoreResponse,
+    StoredResponse,
+    UsersRequest,
     VersionInfo,
 )
 from clickprior.scoring.batching import Answer, Batcher
@@ -39,6 +43,7 @@ from clickprior.scoring.shadow import Shadow
 from clickprior.scoring.shared_reads import SharedReads
 from clickprior.settings import Settings
 from clickprior.store import open_store, totals
+from clickprior.store.catalogue import ADS, USERS
 
 logger = logging.getLogger("clickprior")
 MAX_EXPLAINED_ADS = 100
@@ -65,6 +70,7 @@ class Service:
         self._pipeline = Pipeline(lookup)
         self._batcher, self._shadow = Batcher(self._pipeline, self.meter), Shadow(self._pipeline, self.store)
         self._intake = Intake(settings, self.store, lambda changed: lookup.take_over(*changed))
+        self._cataloguer = Cataloguer(settings.event_log_url, self.store)
         loader = Loader(ModelStore(settings.model_store), settings.own_data_dir / "models")
         self.rollout = Rollout(loader, self.store, self._pipeline.warm, self._use)
         if settings.namespace:
@@ -89,6 +95,7 @@ class Service:
             await asyncio.wait([following])
             await self._shadow.close()
             await self._intake.close()
+            self._cataloguer.close()
             await self.store.close()
 
     async def _warm_up(self, model: Model) -> None:
@@ -142,11 +149,25 @@ class Service:
         self._noted(response.ignored)
         return response
 
-    async def put_ads(self, request: AdsRequest) -> AdsResponse:
-        response = await self._intake.ads(request, self._fields)
+    async def put_ads(self, request: AdsRequest) -> StoredResponse:
+        response = await self._cataloguer.put(ADS, request.ads, self._fields)
         self._pipeline.expire_ads(as_text(ad["id"]) for ad in request.ads)
         self._noted(response.ignored)
         return response
+
+    async def put_users(self, request: UsersRequest) -> StoredResponse:
+        response = await self._cataloguer.put(USERS, request.users, self._fields)
+        self._noted(response.ignored)
+        return response
+
+    async def get_ad(self, ad_id: str) -> Record:
+        return await self._cataloguer.get(ADS, checked_id(ad_id, "id"))
+
+    async def delete_ad(self, ad_id: str) -> DeletedResponse:
+        ad_id = checked_id(ad_id, "id")
+        deleted = await self._cataloguer.delete(ADS, ad_id)
+        self._pipeline.expire_ads([ad_id])
+        return DeletedResponse(deleted=deleted)
 
     async def describe(self) -> ModelResponse:
         active = self.rollout.active

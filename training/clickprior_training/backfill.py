@@ -6,11 +6,10 @@ commit, so a backfill that was killed writes only the rest when it is run again.
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
@@ -26,9 +25,12 @@ from clickprior.schemas import Event
 from clickprior.settings import Settings
 from clickprior.store import catalogue, names, totals, with_store
 from clickprior.store.base import Append, CompareAndSet, Store
+from clickprior.store.catalogue import ADS, USERS, Kind
+from clickprior.store.entries import Entry
 from clickprior.store.metadata import MAX_KEYS, Job, Metadata, amend, read_metadata
 from clickprior.store.names import SHARDS
 from clickprior_training.config import Config
+from clickprior_training.history.catalogue import Collector, entries
 from clickprior_training.history.coverage import Coverage, bits, span_of
 from clickprior_training.history.logged_events import LoggedEvents, batches
 from clickprior_training.history.repeats import without
@@ -41,6 +43,7 @@ from clickprior_training.replay.replay import CHUNK_ROWS, DelayQueue
 SWITCH_SECONDS = 2.0
 """Long enough for every batch of events that was stamped before a new key was announced to reach the log."""
 RECORDS_PER_BUCKET = 500
+ENTRIES_PER_COMMIT = 2000
 RECEIPT_SECONDS = 30 * 86_400
 _RECOUNTED = 1 << MAX_KEYS  # the bit that no key has
 
@@ -50,7 +53,8 @@ class Backfilled:
     rows: int  # new to the store
     known_rows: int
     events: int
-    ads: int
+    ads: int  # whose attributes changed
+    users: int
     new_keys: list[Key]
 
 
@@ -60,6 +64,13 @@ def backfill(
     return with_store(settings, lambda store: _Backfill(config, settings, store, progress).run(overlap, repair))
 
 
+def _collecting(reader: LogReader, *collectors: Collector) -> Iterator[Rows]:
+    for frame, rows in reader.frames():
+        for collector in collectors:
+            collector.add(frame, rows.time)
+        yield rows
+
+
 class _Backfill:
     def __init__(self, config: Config, settings: Settings, store: Store, progress: Progress) -> None:
         self.config, self.settings, self.store, self.progress = config, settings, store, progress
@@ -67,8 +78,10 @@ class _Backfill:
 
     async def run(self, overlap: str | None, repair: bool) -> Backfilled:
         await read_metadata(self.store)  # fails before the long read if the store is down
-        reader = LogReader(self.config, collect_ads=True)
-        log = SortedLog(reader, self.progress)
+        reader = LogReader(self.config)
+        of_ads = Collector("ad", self.config.ad, reader.tables.get("ad"))
+        of_users = Collector("user", self.config.user, reader.tables.get("user"))
+        log = SortedLog(_collecting(reader, of_ads, of_users), self.progress)
         metadata = await self._announce()
         self.places = [metadata.keys.index(key) for key in self.keys]
         self.events = LoggedEvents(self.settings.event_log_url)
@@ -89,7 +102,8 @@ class _Backfill:
         if len(records):
             await self._write(records)
         events += await self._count_recent(repair)
-        ads = await self._list_ads(reader.ads())
+        ads = await self._fill_catalogue(ADS, of_ads)
+        users = await self._fill_catalogue(USERS, of_users)
 
         def finish(metadata: Metadata) -> None:
             metadata.unfinished, metadata.spans = None, coverage.spans_after(metadata.spans)
@@ -99,7 +113,7 @@ class _Backfill:
 
         await amend(self.store, self.keys, finish)
         new_keys = [key for key in self.keys if key not in metadata.ready]
-        return Backfilled(rows, log.size - rows, events, ads, new_keys)
+        return Backfilled(rows, log.size - rows, events, ads, users, new_keys)
 
     async def _announce(self) -> Metadata:
         """From now on the service counts our keys too, and the log says for each event whether it did."""
@@ -192,23 +206,16 @@ class _Backfill:
                     advance(len(part))
         return counted
 
-    async def _list_ads(self, from_log: Iterable[dict[str, Any]]) -> int:
-        """What `PUT /ads` has set stays, and is restored from the event log if the store has lost it."""
-        logged = sorted(EventLog(self.settings.event_log_url, "ads").read(), key=itemgetter("received"))
-        put = {record["ad"]["id"]: record["ad"] for record in logged}
-        stored = 0
-        for writer, ads in ((catalogue.PUT, iter(put.values())), (catalogue.BACKFILLED, iter(from_log))):
-            for batch in batches(ads, 2000):
-                wanted = catalogue.writes(batch, writer)
-                while True:
-                    held = await self.store.read([update.name for update in wanted])
-                    updates = [
-                        CompareAndSet(update.name, old or b"", update.value)
-                        for update, old in zip(wanted, held, strict=True)
-                        if old != update.value and not (old or b"").startswith(catalogue.PUT)
-                    ]
-                    lost = await self.store.commit(updates) if updates else set()
-                    stored += len(updates) - len(lost)
-                    if not lost:
-                        break
-        return stored
+    async def _fill_catalogue(self, kind: Kind, collector: Collector) -> int:
+        """What was put or deleted comes first, so that no older value shows even for a moment."""
+        now, party = time.time(), getattr(self.config, kind.source)
+        logged: dict[str, Entry] = {}
+        for record in EventLog(self.settings.event_log_url, kind.topic).read():
+            own_id, entry = catalogue.from_log_record(kind, record)
+            if entry.newest_time >= logged.get(own_id, Entry()).newest_time:
+                logged[own_id] = entry
+        changed = 0
+        for source in (iter(logged.items()), entries(collector.facts(now), party, now)):
+            while batch := dict(islice(source, ENTRIES_PER_COMMIT)):
+                changed += await catalogue.add(self.store, kind, batch, now)
+        return changed

@@ -21,7 +21,7 @@ def backfill(
         bool, typer.Option("--repair", help="Also count recent logged events again that a failover may have lost.")
     ] = False,
 ) -> None:
-    """Load a log's counts and ads into the store, and what it lacks of the event log. Safe to run again."""
+    """Load a log's counts, ads and users into the store, and what it lacks of the event log. Safe to run again."""
     from clickprior.cli import console
     from clickprior.counts.keys import describe
     from clickprior_training import backfill as backfilling
@@ -37,4 +37,6 @@ def backfill(
         print("The log has no times, so its rows are not counted.")
     if done.new_keys:
         print(f"Filled in the past of these new keys: {', '.join(map(describe, done.new_keys))}.")
-    print(f"Counted {done.events:,} impressions from the event log, and stored {done.ads:,} ads.")
+    print(
+        f"Counted {done.events:,} impressions from the event log, and stored {done.ads:,} ads and {done.users:,} users."
+    )

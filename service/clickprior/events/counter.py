@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from clickprior.attributes.values import as_text
 from clickprior.counts.counting import Counts, Events
 from clickprior.counts.keys import ALWAYS, Key, Keys, sides_for
 from clickprior.counts.records import split
@@ -22,6 +23,20 @@ _ATTEMPTS = 50
 
 Log = Callable[[list[Event]], Awaitable[None]]
 OnCounted = Callable[[Changed], None]
+
+
+class _Catalogued(NamedTuple):
+    """The stored entries of a batch's ads and users, by their ids."""
+
+    ads: dict[str, bytes | None]
+    users: dict[str, bytes | None]
+
+    def completed(self, impression: Event) -> Event:
+        """Its ad and its user as scoring sees them."""
+        ad, user = impression["ad"], impression.get("user", {})
+        if stored := self.users.get(as_text(user.get("id"))):
+            user = catalogue.merged(catalogue.parse_attributes(stored), user)
+        return {"ad": catalogue.merged(catalogue.attributes(self.ads[ad["id"]]), ad), "user": user}
 
 
 class Counter:
@@ -63,19 +78,26 @@ class Counter:
             if committed.changed and self._on_counted:
                 self._on_counted(committed.changed)
             if committed.done:
+                if renewals := catalogue.renewals(catalogued.users, time.time()):
+                    await self._store.commit(renewals)
                 return accepted
         raise Unavailable("Other writers keep sending the same events.")
 
     async def _read(
         self, events: Sequence[Event], state_names: list[bytes]
-    ) -> tuple[dict[bytes, EventState], dict[str, bytes | None]]:
-        """The state of each id, and the catalogue's entry for each ad."""
+    ) -> tuple[dict[bytes, EventState], _Catalogued]:
+        """The state of each id, and the catalogue's entry for each ad and user."""
         state_names = list(dict.fromkeys(state_names))
         ad_ids = list({event["ad"]["id"] for event in events if "ad" in event})
-        metadata, *stored = await self._store.read([names.METADATA, *state_names, *map(names.ad, ad_ids)])
+        user_ids = list({as_text(event["user"].get("id")) for event in events if "user" in event} - {""})
+        entry_names = [*map(names.ad, ad_ids), *map(names.user, user_ids)]
+        metadata, *stored = await self._store.read([names.METADATA, *state_names, *entry_names])
         await self._follow(metadata)
         states = dict(zip(state_names, map(EventState.decode, stored), strict=False))
-        return states, dict(zip(ad_ids, stored[len(state_names) :], strict=True))
+        entries = stored[len(state_names) :]
+        ads = dict(zip(ad_ids, entries[: len(ad_ids)], strict=True))
+        users = dict(zip(user_ids, entries[len(ad_ids) :], strict=True))
+        return states, _Catalogued(ads, users)
 
     async def _follow(self, stored: bytes | None) -> None:
         if stored is None or stored != self._stored_metadata:
@@ -89,7 +111,7 @@ class Counter:
         events: Sequence[Event],
         state_names: list[bytes],
         states: dict[bytes, EventState],
-        catalogued: dict[str, bytes | None],
+        catalogued: _Catalogued,
     ) -> dict[int, Event]:
         """By their place in the batch, and as they are logged."""
         stamp = {"received": round(time.time(), 3), "store": self._metadata.id, "keys": len(self._metadata.keys)}
@@ -102,8 +124,8 @@ class Counter:
                 continue
             seen.add(name)
             new[index] = event | stamp
-            if "ad" in event and "store" not in event:  # one that was logged has its ad as it then was
-                new[index]["ad"] = catalogue.merged(catalogue.attributes(catalogued[event["ad"]["id"]]), event["ad"])
+            if "ad" in event and "store" not in event:  # one that was logged has its ad and user as they were
+                new[index] |= catalogued.completed(event)
         return new
 
     def _transition(self, before: dict[bytes, EventState], new: list[tuple[bytes, Event]]) -> Transition:

@@ -15,7 +15,7 @@ from clickprior.errors import InputError, Unavailable
 
 FORMAT = "v1"
 _lines = Encoder().encode_lines
-Topic = Literal["events", "ads"]
+Topic = Literal["events", "ads", "users"]
 
 
 class EventLog:

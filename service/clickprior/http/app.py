@@ -12,6 +12,7 @@ from fastapi import Body, FastAPI, HTTPException, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from pydantic import GetPydanticSchema
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clickprior import schemas
@@ -28,6 +29,7 @@ _VIEWER = {"user": {"id": "u1", "age": "2"}, "context": {"site": "1"}}
 _AS_SENT = GetPydanticSchema(lambda _, schema_of: schema_of(schemas.ScoreRequest))
 Score = Annotated[ScoringRequest, _AS_SENT, Body(examples=[{**_VIEWER, "ads": ["a1", _AD]}])]
 Ads = Annotated[schemas.AdsRequest, Body(examples=[{"ads": [_AD]}])]
+Users = Annotated[schemas.UsersRequest, Body(examples=[{"users": [_VIEWER["user"]]}])]
 Events = Annotated[
     schemas.EventsRequest,
     Body(
@@ -46,6 +48,13 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 _PAGE_POLICY = "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:"
 
 
+class _AnyId(PathConvertor):
+    regex = "(?s:.*)"  # slashes and line breaks too
+
+
+register_url_convertor("id", _AnyId())
+
+
 class App(FastAPI):
     """Routes are added with `json_route` or `plain_route`, and neither has a default for `access`."""
 
@@ -61,8 +70,9 @@ class App(FastAPI):
         """A route of the API. Its handler gets what `parse` makes of the body, then the path's parameters by name."""
 
         def add(handler: Handler) -> None:
+            responses = _REFUSALS | options.pop("responses", {})
             route = JsonRoute(
-                path, handler, self._context, access, parse, methods=[method], responses=_REFUSALS, **options
+                path, handler, self._context, access, parse, methods=[method], responses=responses, **options
             )
             self.router.routes.append(route)
             if not route.param_convertors:
@@ -108,6 +118,7 @@ def create_app(settings: Settings | None = None) -> App:
     context = RouteContext(settings, service.meter)
     app = App(context, title="clickprior", version=metadata.version("clickprior"), lifespan=lifespan)
     _add_api(app, service)
+    _add_catalogue(app, service)
     _add_probes(app, service, metrics)
     _add_pages(app)
     return app
@@ -128,11 +139,6 @@ def _add_api(app: App, service: Service) -> None:
         """Log and count impressions and clicks. An event counts once however often it is sent."""
         return await service.events(body)
 
-    @app.json_route("PUT", "/ads", access=Access.API_KEY, parse=schemas.AdsRequest.parse)
-    async def ads(body: Ads) -> schemas.AdsResponse:
-        """Add or replace catalogue entries."""
-        return await service.put_ads(body)
-
     @app.json_route("POST", "/explain", access=Access.SCORING_KEY, parse=ScoringRequest.parse)
     async def explain(body: Score) -> schemas.ExplainResponse:
         """Scores, with each count's prior and posterior and each id's share of VELF's prior."""
@@ -142,6 +148,30 @@ def _add_api(app: App, service: Service) -> None:
     async def model() -> schemas.ModelResponse:
         """The versions in use, the fields that they expect, and how their scores have turned out."""
         return await service.describe()
+
+
+def _add_catalogue(app: App, service: Service) -> None:
+    @app.json_route("PUT", "/ads", access=Access.API_KEY, parse=schemas.AdsRequest.parse)
+    async def ads(body: Ads) -> schemas.StoredResponse:
+        """Add or replace catalogue entries."""
+        return await service.put_ads(body)
+
+    @app.json_route("PUT", "/users", access=Access.API_KEY, parse=schemas.UsersRequest.parse)
+    async def users(body: Users) -> schemas.StoredResponse:
+        """Add or replace users' attributes."""
+        return await service.put_users(body)
+
+    not_found = {404: {"model": schemas.Refusal, "description": "The catalogue has no such ad"}}
+
+    @app.json_route("GET", "/ads/{id:id}", access=Access.SCORING_KEY, responses=not_found)
+    async def get_ad(id: str) -> schemas.AdResponse:
+        """The ad's id and attributes."""
+        return schemas.AdResponse(dict(await service.get_ad(id)))
+
+    @app.json_route("DELETE", "/ads/{id:id}", access=Access.API_KEY)
+    async def delete_ad(id: str) -> schemas.DeletedResponse:
+        """Remove an ad from the catalogue. Its counts stay."""
+        return await service.delete_ad(id)
 
 
 def _add_probes(app: App, service: Service, metrics: Metrics) -> None:

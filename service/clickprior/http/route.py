@@ -15,7 +15,7 @@ from msgspec import Struct
 from pydantic import BaseModel, ValidationError
 from starlette.types import Receive, Scope, Send
 
-from clickprior.errors import ClickpriorError, FieldError
+from clickprior.errors import ClickpriorError, FieldError, NotFound
 from clickprior.http.access import Access, Keys
 from clickprior.http.admission import Admission
 from clickprior.http.logs import request_id
@@ -167,6 +167,8 @@ def _as_http_error(error: Exception) -> HTTPException:
         return error
     if isinstance(error, FieldError):
         return HTTPException(422, [{"loc": ["body", *error.where], "msg": error.problem, "type": "value"}])
+    if isinstance(error, NotFound):
+        return HTTPException(404, str(error))
     if isinstance(error, ValidationError):
         return HTTPException(422, problems(error))
     return HTTPException(503, str(error))

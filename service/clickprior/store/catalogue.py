@@ -1,29 +1,133 @@
-"""Catalogue entries as they are stored: one byte that says who wrote the entry, then its JSON."""
+"""The entries of ads and users in a store.
 
-from collections.abc import Iterable, Mapping
+One is three lines of JSON: the current attributes, which are all that scoring parses; their datings; and the day
+on which it was written.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from msgspec import json
+from msgspec import Struct, json
 
+from clickprior.counts.cells import IDLE_SECONDS
+from clickprior.errors import Unavailable
 from clickprior.store import names
-from clickprior.store.base import ANYTHING, CompareAndSet
+from clickprior.store.base import CompareAndSet, Store
+from clickprior.store.entries import Dating, Entry, Fact, merge
 
-PUT, BACKFILLED = b"P", b"B"
-
-
-def writes(ads: Iterable[Mapping[str, Any]], writer: bytes) -> list[CompareAndSet]:
-    """Each ad's id is text. Of two with one id, the later wins."""
-    latest = {ad["id"]: ad for ad in ads}
-    return [CompareAndSet(names.ad(ad_id), ANYTHING, writer + json.encode(ad)) for ad_id, ad in latest.items()]
+RENEW_DAYS = 30
+"""An active user's entry is written again after this long, so that it does not expire."""
+_DAY_SECONDS = 86_400
+_ATTEMPTS = 50
 
 
-@lru_cache(20_000)
-def attributes(stored: bytes | None) -> Mapping[str, Any]:
-    found: Mapping[str, Any] = json.decode(stored[1:]) if stored else {}
+class Kind(NamedTuple):
+    source: Literal["ad", "user"]
+    topic: Literal["ads", "users"]  # in the event log, and in a request
+    name: Callable[[str], bytes]  # in the store, of an id
+    ttl_seconds: int
+
+
+ADS = Kind("ad", "ads", names.ad, 0)
+USERS = Kind("user", "users", names.user, int(IDLE_SECONDS) + RENEW_DAYS * _DAY_SECONDS)
+
+
+class _Datings(Struct, array_like=True):
+    replaced_at: float | None
+    current: list[tuple[Dating, list[str]]]  # with the names of the attributes that have it
+    superseded: list[Fact]
+
+
+_decode_datings = json.Decoder(_Datings).decode
+
+
+def encode(entry: Entry, now: float) -> bytes:
+    current, dated = entry.current(), defaultdict(list)
+    for name, fact in current.items():
+        dated[fact.dating].append(name)
+    superseded = [fact for fact in entry.facts if fact is not current[fact.name]]
+    values = {name: fact.value for name, fact in current.items()}
+    datings = _Datings(entry.replaced_at, list(dated.items()), superseded)
+    return b"%b\n%b\n%d" % (json.encode(values), json.encode(datings), now // _DAY_SECONDS)
+
+
+def decode(stored: bytes | None) -> Entry:
+    if not stored:
+        return Entry()
+    values, datings = parse_attributes(stored), _decode_datings(stored.split(b"\n")[1])
+    current = [Fact(name, values[name], dating) for dating, dated in datings.current for name in dated]
+    return merge(Entry(tuple(current), datings.replaced_at), Entry(tuple(datings.superseded)))
+
+
+def parse_attributes(stored: bytes | None) -> Mapping[str, Any]:
+    """With the id. Empty if there is no entry, or it has been deleted."""
+    found: Mapping[str, Any] = json.decode(stored[: stored.index(b"\n")]) if stored else {}
     return found
 
 
-def merged(stored: Mapping[str, Any], inline: Mapping[str, Any]) -> dict[str, Any]:
-    """Attributes sent inline win. Null or empty text is no attribute, as an empty cell in a log is none."""
+attributes = lru_cache(20_000)(parse_attributes)
+"""For ads, which come again and again."""
+
+
+def is_listed(stored: bytes | None) -> bool:
+    return stored is not None and not stored.startswith(b"{}")
+
+
+def merged(stored: Mapping[str, Any], inline: Mapping[str, Any], never: Collection[str] = ()) -> dict[str, Any]:
+    """Attributes sent inline win. Null or empty text is no attribute, as an empty cell in a log is none.
+
+    Those in `never` are not taken from the stored ones.
+    """
+    if never:
+        stored = {name: value for name, value in stored.items() if name not in never}
     return {**stored, **{name: value for name, value in inline.items() if value not in (None, "") or name == "id"}}
+
+
+def renewals(users: Mapping[str, bytes | None], now: float) -> list[CompareAndSet]:
+    """The writes that keep these users' stored entries from expiring. Most need none."""
+    today, writes = now // _DAY_SECONDS, []
+    for user_id, stored in users.items():
+        if stored:
+            content, _, written_on = stored.rpartition(b"\n")
+            if today - int(written_on) >= RENEW_DAYS:
+                writes.append(
+                    CompareAndSet(USERS.name(user_id), stored, b"%b\n%d" % (content, today), USERS.ttl_seconds)
+                )
+    return writes
+
+
+async def add(store: Store, kind: Kind, entries: Mapping[str, Entry], now: float) -> int:
+    """Merge these, by their ids, into the stored ones. Returns how many had their attributes changed."""
+    left, changed = {kind.name(own_id): entry for own_id, entry in entries.items()}, 0
+    for _ in range(_ATTEMPTS):
+        writes, changing = [], set()
+        for name, stored in zip(left, await store.read(list(left)), strict=True):
+            before = decode(stored)
+            after = merge(before, left[name])
+            if _substance(after) != _substance(before):
+                writes.append(CompareAndSet(name, stored or b"", encode(after, now), kind.ttl_seconds))
+                if after.attributes() != before.attributes():
+                    changing.add(name)
+        lost = await store.commit(writes) if writes else set()
+        changed += len(changing - lost)
+        if not lost:
+            return changed
+        left = {name: left[name] for name in lost}
+    raise Unavailable(f"Other writers keep changing the same {kind.topic}.")
+
+
+def _substance(entry: Entry) -> object:
+    """Reading the same values again is no reason to write them."""
+    return entry.replaced_at, [(fact.name, fact.value, fact.dating._replace(read_at=0.0)) for fact in entry.facts]
+
+
+def log_record(kind: Kind, own_id: str, put: Mapping[str, Any], time: float) -> dict[str, Any]:
+    """A PUT as the event log holds it, or a DELETE if nothing is put."""
+    return {"received": time, kind.source: put} if put else {"received": time, "deleted": own_id}
+
+
+def from_log_record(kind: Kind, record: Mapping[str, Any]) -> tuple[str, Entry]:
+    put = record.get(kind.source, {})
+    return put["id"] if put else record["deleted"], Entry.put(put, record["received"])

@@ -51,6 +51,12 @@ def ad(ad_id: str) -> bytes:
     return b"%ba%b" % (_PREFIXES[xxh3_64_intdigest(raw) % SHARDS], raw)
 
 
+def user(user_id: str) -> bytes:
+    """A user's entry in the catalogue."""
+    raw = user_id.encode()
+    return b"%bu%b" % (_PREFIXES[xxh3_64_intdigest(raw) % SHARDS], raw)
+
+
 def event_state(event_id: str) -> bytes:
     """What has arrived of an impression and its click."""
     raw = event_id.encode()

@@ -1,4 +1,6 @@
-"""What the service has seen already: its event log as rows, joined to a log without repeats, and its stalls.
+"""What the service has seen already: its event log as rows, joined to a log without repeats, its stalls, and
+the facts that a log gives the catalogue.
 
-May import: `logs`, `replay`, `clickprior.attributes`, `clickprior.events`, `clickprior.features`, `clickprior.store`.
+May import: `logs`, `replay`, `clickprior.attributes`, `clickprior.events`, `clickprior.features`, `clickprior.store`,
+`polars`.
 """
