@@ -28,6 +28,10 @@ groups:
       - alert: ClickpriorClicksStalled
         expr: max(delta(clickprior_live_clicks[30m])) == 0 and max(delta(clickprior_live_predicted_clicks[30m])) > 20
         annotations: { summary: "Impressions arrive, but clicks do not." }
+      - alert: ClickpriorFieldMissing
+        expr: sum by (field) (rate(clickprior_missing_fields_total[15m])) / sum by (field) (rate(clickprior_sampled_fields_total[15m])) - max by (field) (clickprior_training_missing_share) > 0.2 and sum by (field) (increase(clickprior_sampled_fields_total[15m])) > 50
+        for: 15m
+        annotations: { summary: "{{ $labels.field }} is missing far more often than in training. Check the sender, or run backfill." }
       - alert: ClickpriorVersionRefused
         expr: clickprior_refused_versions > 0
         for: 2m

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel
 
+from clickprior.answers import Answer, PositionTerms
 from clickprior.errors import InputError, NotFound, Unavailable
 from clickprior.schemas import (
     AdResponse,
@@ -19,7 +20,6 @@ from clickprior.schemas import (
     ExplainResponse,
     Impression,
     ModelResponse,
-    ScoreResponse,
     StoredResponse,
     as_json,
     scoring_body,
@@ -45,6 +45,7 @@ class Client:
         limits = httpx.Limits(max_keepalive_connections=100, keepalive_expiry=50)
         self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout_seconds, limits=limits)
         self._retry_seconds = retry_seconds
+        self._terms = PositionTerms(self.model)
 
     def score(
         self,
@@ -52,8 +53,10 @@ class Client:
         ads: Sequence[str | int | Attributes],
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
-    ) -> ScoreResponse:
-        return self._call("POST", "/score", scoring_body(user, ads, context, timestamp), ScoreResponse)
+        position: int | None = None,
+    ) -> Answer:
+        body = scoring_body(user, ads, context, timestamp, position)
+        return self._call("POST", "/score", body, Answer).to(body, self._terms)
 
     def explain(
         self,
@@ -61,20 +64,21 @@ class Client:
         ads: Sequence[str | int | Attributes],
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
+        position: int | None = None,
     ) -> ExplainResponse:
-        return self._call("POST", "/explain", scoring_body(user, ads, context, timestamp), ExplainResponse)
+        return self._call("POST", "/explain", scoring_body(user, ads, context, timestamp, position), ExplainResponse)
 
     def send(self, events: Sequence[Impression | Click]) -> EventsResponse:
         """Events without a time are given one now, so that a repeat is the same event."""
         now = time.time()
         body = {"events": [{"timestamp": now, **event} for event in events]}
-        return self._call("POST", "/events", body, EventsResponse, self._retry_seconds)
+        return self._call("POST", "/events", as_json(body), EventsResponse, self._retry_seconds)
 
     def put_ads(self, ads: Sequence[Attributes]) -> StoredResponse:
-        return self._call("PUT", "/ads", {"ads": ads}, StoredResponse, self._retry_seconds)
+        return self._call("PUT", "/ads", as_json({"ads": ads}), StoredResponse, self._retry_seconds)
 
     def put_users(self, users: Sequence[Attributes]) -> StoredResponse:
-        return self._call("PUT", "/users", {"users": users}, StoredResponse, self._retry_seconds)
+        return self._call("PUT", "/users", as_json({"users": users}), StoredResponse, self._retry_seconds)
 
     def get_ad(self, ad_id: str | float) -> dict[str, Any] | None:
         """None if the catalogue has no such ad."""
@@ -89,8 +93,9 @@ class Client:
     def model(self) -> ModelResponse:
         return self._call("GET", "/model", None, ModelResponse)
 
-    def _call(self, method: str, path: str, body: Any, reply: type[Reply], retry_seconds: float = 0.0) -> Reply:
-        content = None if body is None else as_json(body)
+    def _call(
+        self, method: str, path: str, content: bytes | None, reply: type[Reply], retry_seconds: float = 0.0
+    ) -> Reply:
         give_up_at = time.monotonic() + retry_seconds
         pause_seconds = 0.05
         while True:

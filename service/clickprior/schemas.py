@@ -62,6 +62,9 @@ Timestamp = Annotated[
 ]
 
 
+Position = Annotated[int, Field(ge=0, le=1_000_000)]
+
+
 def seconds(timestamp: float | datetime | None, now: float) -> float:
     return now if timestamp is None else timestamp.timestamp() if isinstance(timestamp, datetime) else timestamp
 
@@ -114,9 +117,14 @@ def first_problem(invalid: ValidationError, *where: str | int) -> FieldError:
 
 
 def scoring_body(
-    user: Attributes, ads: Sequence[object], context: Attributes | None, timestamp: float | datetime | None
-) -> Attributes:
-    return {"user": user, "ads": ads, "context": context or {}, "timestamp": timestamp}
+    user: Attributes,
+    ads: Sequence[object],
+    context: Attributes | None,
+    timestamp: float | datetime | None,
+    position: int | None,
+) -> bytes:
+    body = {"user": user, "ads": ads, "context": context or {}, "timestamp": timestamp}
+    return as_json(body if position is None else body | {"position": position})
 
 
 def as_json(body: Attributes) -> bytes:
@@ -136,13 +144,24 @@ class ScoreRequest(Request):
     user: User = Field(default_factory=lambda: User())
     context: Context = Field(default_factory=dict)
     ads: list[AdOrId] = Field(
-        max_length=MAX_ADS, fail_fast=True, description="Catalogue ids, or objects whose attributes win over it."
+        max_length=MAX_ADS, fail_fast=True, description="Catalogue ids, or objects with attributes and pair values."
     )
     timestamp: Timestamp | None = Field(None, description="Defaults to now.")
+    position: Position | None = Field(None, description="The slot to score for. Defaults to the log's average slot.")
 
 
 _Ignored = Annotated[
     list[str], Field(exclude_if=lambda names: not names, description="Attributes that the model does not read, if any.")
+]
+_UnknownAds = Annotated[
+    list[str], Field(exclude_if=lambda ids: not ids, description="Bare ids that the catalogue lacks, if any.")
+]
+_Missing = Annotated[
+    list[str],
+    Field(
+        exclude_if=lambda names: not names,
+        description="Context and pair fields that training always had, if any are lacking.",
+    ),
 ]
 
 
@@ -152,6 +171,8 @@ class ScoreResponse(BaseModel):
     scores: list[float] = Field(description="Calibrated click probabilities, in the order of `ads`.")
     degraded: bool = Field(description="The store did not answer in time, so some counts were missing.")
     ignored: _Ignored = []
+    unknown_ads: _UnknownAds = []
+    missing: _Missing = []
 
 
 @with_config(_CLOSED)
@@ -162,7 +183,7 @@ class Impression(TypedDict):
     user: NotRequired[User]
     context: NotRequired[Context]
     ad: AdOrId
-    position: NotRequired[Annotated[int, Field(ge=0, le=1_000_000)] | None]
+    position: NotRequired[Position | None]
     score: NotRequired[Annotated[float, Field(ge=0, le=1)] | None]
     model_version: NotRequired[Annotated[str, Field(max_length=MAX_ID_CHARACTERS)] | None]
 
@@ -186,6 +207,8 @@ class EventsResponse(BaseModel):
     accepted: int
     duplicates: int
     ignored: _Ignored = []
+    unknown_ads: _UnknownAds = []
+    missing: _Missing = []
 
 
 class AdsRequest(Request):
@@ -235,6 +258,10 @@ class VersionInfo(BaseModel):
     backbone: str
     fields: Fields
     count_keys: list[list[str]]
+    position_terms: list[float] = Field(
+        [], description="What each slot adds to the logit of a score without a position. Later slots have the last."
+    )
+    missing_shares: dict[str, float] = Field({}, description="Of the training rows that lacked each field.")
     outcomes: Outcomes | None = None
     shadowing: Shadowing | None = None
 

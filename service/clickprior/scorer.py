@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from anyio.from_thread import start_blocking_portal
 from pydantic import ValidationError
 
+from clickprior.answers import Answer, PositionTerms
 from clickprior.errors import ModelError, NotFound
 from clickprior.schemas import (
     AdsRequest,
@@ -20,7 +21,7 @@ from clickprior.schemas import (
     EventsResponse,
     ExplainResponse,
     Impression,
-    ScoreResponse,
+    ModelResponse,
     StoredResponse,
     UsersRequest,
     as_json,
@@ -51,6 +52,7 @@ class Scorer:
         given = {name: str(value) for name, value in arguments.items() if value}
         settings = Settings.read(_SETTINGS, given, _DEFAULTS)
         self._service = Service(settings)
+        self._terms = PositionTerms(self.model)
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
             stack.enter_context(self._portal.wrap_async_context_manager(self._service.running()))
@@ -68,9 +70,11 @@ class Scorer:
         ads: Sequence[str | int | Attributes],
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
-    ) -> ScoreResponse:
-        request = _parse(ScoringRequest, **scoring_body(user, ads, context, timestamp))
-        return self._portal.call(self._service.score, request).response(secrets.token_hex(8))
+        position: int | None = None,
+    ) -> Answer:
+        body = scoring_body(user, ads, context, timestamp, position)
+        scored = self._portal.call(self._service.score, _parse(ScoringRequest, body))
+        return Answer(**scored.as_fields(secrets.token_hex(8))).to(body, self._terms)
 
     def explain(
         self,
@@ -78,18 +82,19 @@ class Scorer:
         ads: Sequence[str | int | Attributes],
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
+        position: int | None = None,
     ) -> ExplainResponse:
-        request = _parse(ScoringRequest, **scoring_body(user, ads, context, timestamp))
+        request = _parse(ScoringRequest, scoring_body(user, ads, context, timestamp, position))
         return self._portal.call(self._service.explain, request, secrets.token_hex(8))
 
     def send(self, events: Sequence[Impression | Click]) -> EventsResponse:
-        return self._portal.call(self._service.events, _parse(EventsRequest, events=events))
+        return self._portal.call(self._service.events, _parse(EventsRequest, as_json({"events": events})))
 
     def put_ads(self, ads: Sequence[Attributes]) -> StoredResponse:
-        return self._portal.call(self._service.put_ads, _parse(AdsRequest, ads=ads))
+        return self._portal.call(self._service.put_ads, _parse(AdsRequest, as_json({"ads": ads})))
 
     def put_users(self, users: Sequence[Attributes]) -> StoredResponse:
-        return self._portal.call(self._service.put_users, _parse(UsersRequest, users=users))
+        return self._portal.call(self._service.put_users, _parse(UsersRequest, as_json({"users": users})))
 
     def get_ad(self, ad_id: str | float) -> dict[str, Any] | None:
         """None if the catalogue has no such ad."""
@@ -101,6 +106,9 @@ class Scorer:
     def delete_ad(self, ad_id: str | float) -> DeletedResponse:
         return self._portal.call(self._service.delete_ad, str(ad_id))
 
+    def model(self) -> ModelResponse:
+        return self._portal.call(self._service.describe)
+
     def __enter__(self) -> Self:
         return self
 
@@ -108,9 +116,9 @@ class Scorer:
         self.close()
 
 
-def _parse(kind: type[Parsed], **fields: Any) -> Parsed:
+def _parse(kind: type[Parsed], body: bytes) -> Parsed:
     """By way of JSON, so that every value means what it would to the service."""
     try:
-        return kind.parse(as_json(fields))
+        return kind.parse(body)
     except ValidationError as error:
         raise first_problem(error) from None

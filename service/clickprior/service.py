@@ -5,7 +5,7 @@ import logging
 import random
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,13 +29,13 @@ from clickprior.schemas import (
     EventsResponse,
     ExplainResponse,
     ModelResponse,
-    ScoreResponse,
     StoredResponse,
     UsersRequest,
     VersionInfo,
 )
 from clickprior.scoring.batching import Answer, Batcher
 from clickprior.scoring.explaining import explain
+from clickprior.scoring.gaps import NO_GAPS, Gaps, expected_by, find_gaps
 from clickprior.scoring.lookup import Lookup
 from clickprior.scoring.pipeline import Pipeline
 from clickprior.scoring.request import ScoringRequest
@@ -47,7 +47,7 @@ from clickprior.store.catalogue import ADS, USERS
 
 logger = logging.getLogger("clickprior")
 MAX_EXPLAINED_ADS = 100
-_NO_ADS = Answer(np.empty(0, np.float32), False, [])
+_NO_ADS = Answer(np.empty(0, np.float32), False, [], NO_GAPS)
 
 
 class Scored(NamedTuple):
@@ -57,9 +57,23 @@ class Scored(NamedTuple):
     scores: Floats
     degraded: bool
     ignored: list[str]
+    gaps: Gaps
 
-    def response(self, request_id: str) -> ScoreResponse:
-        return ScoreResponse(request_id=request_id, **self._asdict() | {"scores": self.scores.tolist()})
+    def as_plain(self, request_id: str) -> dict[str, Any]:
+        """The response's keys, without the lists that are empty."""
+        plain = {
+            "request_id": request_id,
+            "model_version": self.model_version,
+            "scores": self.scores,
+            "degraded": self.degraded,
+        }
+        if self.ignored or self.gaps is not NO_GAPS:
+            lists = {"ignored": self.ignored, **self.gaps._asdict()}
+            plain |= {key: names for key, names in lists.items() if names}
+        return plain
+
+    def as_fields(self, request_id: str) -> dict[str, Any]:
+        return self.as_plain(request_id) | {"scores": self.scores.tolist()}
 
 
 class Service:
@@ -71,6 +85,7 @@ class Service:
         self._batcher, self._shadow = Batcher(self._pipeline, self.meter), Shadow(self._pipeline, self.store)
         self._intake = Intake(settings, self.store, lambda changed: lookup.take_over(*changed))
         self._cataloguer = Cataloguer(settings.event_log_url, self.store)
+        self._pair_names: frozenset[str] = frozenset()
         loader = Loader(ModelStore(settings.model_store), settings.own_data_dir / "models")
         self.rollout = Rollout(loader, self.store, self._pipeline.warm, self._use)
         if settings.namespace:
@@ -79,6 +94,11 @@ class Service:
     def _use(self, models: Collection[Model]) -> None:
         self._pipeline.keep_only(models)
         self._intake.counter.start_with([key for model in models for key in model.features.keys.names])
+        # What one model in use takes from the catalogue stays there, even if another has it as a pair field.
+        fields = [model.features.spec.fields for model in models]
+        stored_names = {name for each in fields for name in each.ad.names}
+        self._pair_names = frozenset(name for each in fields for name in each.pair.names) - stored_names
+        self._intake.counter.pair_names = self._pair_names
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -113,10 +133,10 @@ class Service:
     async def score(self, request: ScoringRequest) -> Scored:
         active = self.rollout.active
         model = active.for_user(request.user.get("id"))
-        scores, degraded, ignored = await self._batcher.submit(model, request) if len(request.ads) else _NO_ADS
+        scores, degraded, ignored, gaps = await self._batcher.submit(model, request) if len(request.ads) else _NO_ADS
         if active.shadow and len(scores) and random.random() < active.pointer.shadow_share:
             self._shadow.offer(active.shadow, request, scores)
-        return Scored(model.version, scores, degraded, self._ignored(model, request, ignored))
+        return Scored(model.version, scores, degraded, self._ignored(model, request, ignored), gaps)
 
     def _ignored(self, model: Model, request: ScoringRequest, of_ads: list[str]) -> list[str]:
         fields = model.features.spec.fields
@@ -134,9 +154,10 @@ class Service:
         model = self.rollout.active.for_user(request.user.get("id"))
         explained = await self._pipeline.score(model, [request], read_ads=True)
         ignored = self._ignored(model, request, explained.batch.ads.ignored(explained.batch.ad_rows))
-        scored = Scored(model.version, explained.scores, explained.degraded, ignored)
+        gaps = find_gaps(explained.batch, explained.degraded).get(0, NO_GAPS)
+        scored = Scored(model.version, explained.scores, explained.degraded, ignored, gaps)
         user, ads = explain(explained)
-        return ExplainResponse(user=user, ads=ads, **dict(scored.response(request_id)))
+        return ExplainResponse(user=user, ads=ads, **scored.as_fields(request_id))
 
     @property
     def _fields(self) -> Fields:
@@ -144,13 +165,16 @@ class Service:
 
     async def events(self, request: EventsRequest) -> EventsResponse:
         response = await self._intake.events(request, self._fields)
+        if live := self.rollout.active.live:
+            impressions = [event for event in request.events if event["type"] == "impression"]
+            response.missing = expected_by(live).missing_in_impressions(impressions)
         self.meter.counts["events", "accepted"] += response.accepted
         self.meter.counts["events", "duplicate"] += response.duplicates
         self._noted(response.ignored)
         return response
 
     async def put_ads(self, request: AdsRequest) -> StoredResponse:
-        response = await self._cataloguer.put(ADS, request.ads, self._fields)
+        response = await self._cataloguer.put(ADS, request.ads, self._fields, never=self._pair_names)
         self._pipeline.expire_ads(as_text(ad["id"]) for ad in request.ads)
         self._noted(response.ignored)
         return response
@@ -181,6 +205,8 @@ class Service:
                 backbone=model.manifest.config["model"]["name"],
                 fields=model.features.spec.fields,
                 count_keys=[list(prior.key) for prior in model.features.spec.priors],
+                position_terms=model.manifest.position_terms,
+                missing_shares=model.manifest.missing_shares,
             )
             with suppress(Unavailable, TimeoutError):
                 info.outcomes, info.shadowing = await asyncio.wait_for(totals.report(self.store, model.version), 0.5)

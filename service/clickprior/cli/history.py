@@ -37,6 +37,5 @@ def backfill(
         print("The log has no times, so its rows are not counted.")
     if done.new_keys:
         print(f"Filled in the past of these new keys: {', '.join(map(describe, done.new_keys))}.")
-    print(
-        f"Counted {done.events:,} impressions from the event log, and stored {done.ads:,} ads and {done.users:,} users."
-    )
+    stored = f"{done.ads:,} ads and {done.users:,} users"
+    print(f"Counted {done.events:,} impressions from the event log, and stored {stored}.")

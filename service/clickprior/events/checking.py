@@ -31,7 +31,12 @@ class Checker:
         self.attributes(event.setdefault("user", {}), fields.user, "user", "events", index, "user")
         self.attributes(event.setdefault("context", {}), fields.context, "context", "events", index, "context")
         if type(ad := event["ad"]) is dict:
-            self.attributes(ad, fields.ad, "ad", "events", index, "ad")
+            own = ad
+            if pair_names := fields.pair.names:
+                own = {name: value for name, value in ad.items() if name not in pair_names}
+                pair = {name: value for name, value in ad.items() if name in pair_names}
+                self.attributes(pair, fields.pair, "pair", "events", index, "ad")
+            self.attributes(own, fields.ad, "ad", "events", index, "ad")
             ad["id"] = as_text(ad.get("id"))
         else:
             event["ad"] = {"id": checked_id(ad, "events", index, "ad")}

@@ -1,7 +1,7 @@
 """Counting events in a store, each exactly once: find the new ones, log them, and commit."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from clickprior.store.metadata import Metadata, amend
 _ATTEMPTS = 50
 
 Log = Callable[[list[Event]], Awaitable[None]]
+OnUnlisted = Callable[[list[str]], None]
 OnCounted = Callable[[Changed], None]
 
 
@@ -31,12 +32,16 @@ class _Catalogued(NamedTuple):
     ads: dict[str, bytes | None]
     users: dict[str, bytes | None]
 
-    def completed(self, impression: Event) -> Event:
+    def completed(self, impression: Event, pair_names: Collection[str]) -> Event:
         """Its ad and its user as scoring sees them."""
         ad, user = impression["ad"], impression.get("user", {})
         if stored := self.users.get(as_text(user.get("id"))):
             user = catalogue.merged(catalogue.parse_attributes(stored), user)
-        return {"ad": catalogue.merged(catalogue.attributes(self.ads[ad["id"]]), ad), "user": user}
+        ad = catalogue.merged(catalogue.attributes(self.ads[ad["id"]]), ad, never=pair_names)
+        return {"ad": ad, "user": user}
+
+    def unlisted_ads(self) -> list[str]:
+        return [ad_id for ad_id, stored in self.ads.items() if not catalogue.is_listed(stored)]
 
 
 class Counter:
@@ -48,6 +53,7 @@ class Counter:
         self._ttl_seconds = max(1, round(dedupe_seconds))
         self._first_keys: list[Key] = list(ALWAYS)
         self._stored_metadata: bytes | None = None
+        self.pair_names: Collection[str] = ()  # never taken from the catalogue, which may predate the model
 
     def start_with(self, keys: Sequence[Key]) -> None:
         """These are what an empty store starts to count."""
@@ -61,12 +67,17 @@ class Counter:
         counts.records.add(one, added[0, :1])
         counts.records.load(one, split(*counts.records.cells(one)))
 
-    async def count(self, events: Sequence[Event]) -> list[bool]:
-        """Whether each event was new. If this raises, some may have been counted, and repeating it is safe."""
+    async def count(self, events: Sequence[Event], on_unlisted: OnUnlisted | None = None) -> list[bool]:
+        """Whether each event was new. If this raises, some may have been counted, and repeating it is safe.
+
+        `on_unlisted` gets the ids of the ads that the catalogue lacks.
+        """
         accepted = [False] * len(events)
         state_names = [names.event_state(event["id"]) for event in events]
         for _ in range(_ATTEMPTS):
             states, catalogued = await self._read(events, state_names)
+            if on_unlisted:
+                on_unlisted(catalogued.unlisted_ads())
             new = self._new_events(events, state_names, states, catalogued)
             if new and self._log:
                 await self._log(list(new.values()))
@@ -125,7 +136,7 @@ class Counter:
             seen.add(name)
             new[index] = event | stamp
             if "ad" in event and "store" not in event:  # one that was logged has its ad and user as they were
-                new[index] |= catalogued.completed(event)
+                new[index] |= catalogued.completed(event, self.pair_names)
         return new
 
     def _transition(self, before: dict[bytes, EventState], new: list[tuple[bytes, Event]]) -> Transition:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
+from typing import NamedTuple
 
 from clickprior.attributes.fields import Fields
 from clickprior.errors import FieldError
@@ -13,7 +14,7 @@ from clickprior.events.counter import Counter, OnCounted
 from clickprior.events.event_log import EventLog
 from clickprior.schemas import Event, EventsRequest, EventsResponse
 from clickprior.settings import Settings
-from clickprior.store import totals
+from clickprior.store import catalogue, totals
 from clickprior.store.base import Store
 
 CLOCK_SLACK_SECONDS = 300
@@ -22,26 +23,36 @@ SLICE_EVENTS = 250
 """Scoring gets a turn after this many."""
 
 
+class _Counted(NamedTuple):
+    accepted: int
+    unlisted: set[str]  # the ads that the catalogue lacks, of all the requests that were counted together
+
+
 class Intake:
     def __init__(self, settings: Settings, store: Store, on_counted: OnCounted) -> None:
         self._store = store
         self._events = EventLog(settings.event_log_url, "events")
         self._writing = ThreadPoolExecutor(1, "clickprior-log")
         self.counter = Counter(store, settings.dedupe_hours * 3600, self._log_events, on_counted)
-        self._waiting: list[tuple[list[Event], asyncio.Future[int]]] = []
+        self._waiting: list[tuple[list[Event], asyncio.Future[_Counted]]] = []
         self._draining: asyncio.Task[None] | None = None
 
     async def events(self, request: EventsRequest, fields: Fields) -> EventsResponse:
         now, checker = time.time(), Checker(fields)
         events = [checker.event(event, index, now) for index, event in enumerate(request.events)]
         await self._refuse_future(events, now)
-        accepted = 0
+        counted = _Counted(0, set())
         if events:
             self._waiting.append((events, future := asyncio.get_running_loop().create_future()))
             if self._draining is None or self._draining.done():
                 self._draining = asyncio.create_task(self._drain())
-            accepted = await future
-        return EventsResponse(accepted=accepted, duplicates=len(events) - accepted, ignored=sorted(checker.ignored))
+            counted = await future
+        return EventsResponse(
+            accepted=counted.accepted,
+            duplicates=len(events) - counted.accepted,
+            ignored=sorted(checker.ignored),
+            unknown_ads=_unknown_ads(events, counted.unlisted, fields),
+        )
 
     async def _refuse_future(self, events: Sequence[Event], now: float) -> None:
         limit = now + CLOCK_SLACK_SECONDS
@@ -60,14 +71,15 @@ class Intake:
             queue = [(e["timestamp"], owner, e) for owner, (events, _) in enumerate(requests) for e in events]
             queue.sort(key=itemgetter(0))
             accepted, left = [0] * len(requests), [len(events) for events, _ in requests]
+            unlisted: set[str] = set()
             try:
                 for start in range(0, len(queue), SLICE_EVENTS):
                     _, owners, events = zip(*queue[start : start + SLICE_EVENTS], strict=True)
-                    for owner, new in zip(owners, await self.counter.count(events), strict=True):
+                    for owner, new in zip(owners, await self.counter.count(events, unlisted.update), strict=True):
                         accepted[owner] += new
                         left[owner] -= 1
                         if not left[owner] and not (answer := requests[owner][1]).done():
-                            answer.set_result(accepted[owner])
+                            answer.set_result(_Counted(accepted[owner], unlisted))
             except Exception as error:
                 for _, answer in requests:
                     if not answer.done():
@@ -81,3 +93,10 @@ class Intake:
             await self._draining
         self._writing.shutdown()
         self._events.close()
+
+
+def _unknown_ads(events: Sequence[Event], unlisted: set[str], fields: Fields) -> list[str]:
+    if not unlisted:
+        return []
+    ads = [event["ad"] for event in events if "ad" in event and event["ad"]["id"] in unlisted]
+    return list(dict.fromkeys(ad["id"] for ad in ads if catalogue.is_bare(ad, fields.ad.names)))

@@ -130,9 +130,8 @@ def _add_api(app: App, service: Service) -> None:
     )
     async def score(body: Score) -> dict[str, Any]:
         """Click probabilities for one user and the candidate ads. Scoring changes no count."""
-        version, scores, degraded, ignored = await service.score(body)
-        answer = {"request_id": request_id.get(), "model_version": version, "scores": scores, "degraded": degraded}
-        return answer | {"ignored": ignored} if ignored else answer
+        scored = await service.score(body)
+        return scored.as_plain(request_id.get())
 
     @app.json_route("POST", "/events", access=Access.API_KEY, parse=schemas.EventsRequest.parse)
     async def events(body: Events) -> schemas.EventsResponse:

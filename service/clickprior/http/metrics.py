@@ -28,6 +28,8 @@ _COUNTERS = {
     "ignored_attributes": ("Requests with an attribute that the model does not read.", "name"),
     "sampled_values": ("Ids and categories looked at, in one batch of 16.", "kind"),
     "unknown_values": ("Those of the sampled values that have no trained row: cold ids and unseen categories.", "kind"),
+    "sampled_fields": ("Values of each field looked for, in one batch of 16.", "field"),
+    "missing_fields": ("Those of the sampled fields that neither the request nor the catalogue had.", "field"),
 }
 _HISTOGRAMS = {
     "latency_seconds": (
@@ -96,6 +98,7 @@ class _Collected:
         for family in self._families:
             yield from _histograms(family) if family.name == "bins" else [family]
         yield from _versions(self._model)
+        yield _training_missing_shares(self._model)
 
 
 def _histograms(bins: Metric) -> Iterator[Metric]:
@@ -112,6 +115,14 @@ def _histograms(bins: Metric) -> Iterator[Metric]:
                 totals = np.cumsum([counts.get(str(index), 0) for index in range(len(edges) + 1)]).tolist()
                 family.add_metric([label], list(zip([*map(str, edges), "+Inf"], totals, strict=True)), counts["sum"])
         yield family
+
+
+def _training_missing_shares(model: ModelResponse) -> Metric:
+    text = "Of the live version's training rows, the share that lacked each field."
+    family = GaugeMetricFamily("clickprior_training_missing_share", text, labels=["field"])
+    for field, share in model.live.missing_shares.items() if model.live else ():
+        family.add_metric([field], share)
+    return family
 
 
 def _versions(model: ModelResponse) -> Iterator[Metric]:

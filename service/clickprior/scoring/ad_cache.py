@@ -32,6 +32,8 @@ class AdCache:
         self._outdated_by = np.zeros(1, np.int64)  # the first revision of its entry that was not encoded
         self.hashes = np.zeros((1, len(model.features.keys.names)), np.uint64)
         self.embedding_rows = np.zeros((1, len(model.features.ad_side.tokens)), np.int32)
+        self.missing = np.zeros((1, len(model.features.ad_side.columns)), bool)
+        self.unknown = np.zeros(1, bool)  # sent as a bare id, and not in the catalogue
         self.outputs = [np.zeros_like(output) for output in model.blank_ad_outputs]
         self._row_bytes = 500 + sum(output.nbytes for output in self.outputs)
         self._sent_bytes = 0
@@ -58,6 +60,7 @@ class AdCache:
     def _grow(self, size: int) -> None:
         self.entries, self._outdated_by = grown(self.entries, size), grown(self._outdated_by, size)
         self.hashes, self.embedding_rows = grown(self.hashes, size), grown(self.embedding_rows, size)
+        self.missing, self.unknown = grown(self.missing, size), grown(self.unknown, size)
         self.outputs = [grown(output, size) for output in self.outputs]
 
     def rows(self, requests: Sequence[Candidates]) -> Array:
@@ -117,5 +120,12 @@ class AdCache:
             kept[rows] = output
         self.hashes[rows] = features.keys.ad_hashes(values.tokens)
         self.embedding_rows[rows] = features.vocabulary.rows(values.tokens)
+        self.missing[rows] = features.ad_side.missing_in(values)
+        self.unknown[rows] = [self._is_unknown(row) for row in rows.tolist()]
         self._outdated_by[rows] = self.catalogue.revisions[self.entries[rows]] + 1
         self.revision += 1
+
+    def _is_unknown(self, row: int) -> bool:
+        if catalogue.is_listed(self.catalogue.stored[self.entries[row]]):
+            return False
+        return catalogue.is_bare(self.sent[row], self.model.features.spec.fields.ad.names)

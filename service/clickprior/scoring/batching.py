@@ -8,6 +8,7 @@ from clickprior.arrays import Floats
 from clickprior.errors import FieldError
 from clickprior.meter import Meter
 from clickprior.models.model import Model
+from clickprior.scoring.gaps import NO_GAPS, Gaps, find_gaps
 from clickprior.scoring.measuring import ScoringMeter
 from clickprior.scoring.pipeline import Pipeline
 from clickprior.scoring.request import ScoringRequest
@@ -22,6 +23,7 @@ class Answer(NamedTuple):
     scores: Floats
     degraded: bool
     ignored: list[str]  # of the ads' attributes
+    gaps: Gaps
 
 
 @dataclass(slots=True)
@@ -71,8 +73,10 @@ class Batcher:
         scored = await self._pipeline.score(model, queue.requests)
         self._meter.add(scored)
         batch, start = scored.batch, 0
-        for request, answer in zip(queue.requests, queue.answers, strict=True):
+        gaps = find_gaps(batch, scored.degraded)
+        for number, (request, answer) in enumerate(zip(queue.requests, queue.answers, strict=True)):
             own = slice(start, start + len(request.ads))
             start = own.stop
             if not answer.done():
-                answer.set_result(Answer(scored.scores[own], scored.degraded, batch.ads.ignored(batch.ad_rows[own])))
+                ignored = batch.ads.ignored(batch.ad_rows[own])
+                answer.set_result(Answer(scored.scores[own], scored.degraded, ignored, gaps.get(number, NO_GAPS)))

@@ -20,6 +20,7 @@ _UNREAD = Records()
 
 
 class Found(NamedTuple):
+    batch: Batch  # with its users' stored attributes
     cells: BatchCells  # good until the next `await`
     degraded: bool
     waited_seconds: float
@@ -46,15 +47,22 @@ class Lookup:
         stale = stale_names(keys, shared, cells, fresh_since)
         entries = ads.catalogue.stale(ads.entries.take(batch.ad_rows), fresh_since)
         records = names.records(np.concatenate([cells[USER, :viewers], stale]))
-        stored = await self._reads.read([*records, *map(ads.catalogue.names.__getitem__, entries.tolist())])
+        user_ids = batch.incomplete_users()
+        ad_names = map(ads.catalogue.names.__getitem__, entries.tolist())
+        stored = await self._reads.read([*records, *ad_names, *map(names.user, user_ids)])
         waited_seconds, degraded = time.monotonic() - started, stored is None
         if stored and len(stale):
             shared.load(stale, stored[viewers : len(records)], started)
         if stored and len(entries):
-            ads.catalogue.update(entries, stored[len(records) :], started)
+            ads.catalogue.update(entries, stored[len(records) : len(records) + len(entries)], started)
 
         ads.encode(batch.ad_rows)
-        if ads.revision != revision:  # a new or changed ad may name other counts, which take a second trip
+        renamed = ads.revision != revision
+        if stored and user_ids and any(user_entries := stored[-len(user_ids) :]):
+            batch = batch.with_users(dict(zip(user_ids, user_entries, strict=True)))
+            as_sent, viewer_hashes = viewer_hashes, keys.viewer_hashes(batch.viewers.tokens)
+            renamed |= not np.array_equal(as_sent, viewer_hashes)
+        if renamed:  # attributes that have just been read may name other counts, which take a second trip if stale
             cells = cell_names(keys, viewer_hashes, ads.hashes, batch.ad_rows, batch.owners)
             if stored and len(stale := stale_names(keys, shared, cells, fresh_since)):
                 again = time.monotonic()
@@ -64,9 +72,8 @@ class Lookup:
         if stored:
             self._users.load(viewer_names(viewers), stored[:viewers], time.monotonic())
         users = self._users if stored else _UNREAD
-        times = np.array([request.time for request in batch.requests], np.float64)
-        found = BatchCells(keys.table, cells, batch.owners, times, viewer_hashes, shared.arrays, users.arrays)
-        return Found(found, degraded, waited_seconds)
+        found = BatchCells(keys.table, cells, batch.owners, batch.times, viewer_hashes, shared.arrays, users.arrays)
+        return Found(batch, found, degraded, waited_seconds)
 
     async def _read_into(self, shared: Records, stale: Tokens) -> bool:
         started = time.monotonic()

@@ -40,18 +40,22 @@ class Pipeline:
     ) -> ScoredBatch:
         """Each request has at least one ad. A `FieldError` comes before any waiting."""
         started = time.perf_counter()
-        batch = Batch.of(requests, self._ad_cache(model))
+        parsed = Batch.of(requests, self._ad_cache(model))
 
-        found = await self._lookup.find(batch)
+        found = await self._lookup.find(parsed)
+        batch = found.batch
 
         places = batch_counts.locate(found.cells)
         readings = batch_counts.read(found.cells, places, len(batch.ad_rows) if read_ads else len(requests))
         pair_counts = batch.ads.count_encoder.encode(found.cells, places)
+        pair = model.features.pair(batch.pairs) if batch.pairs else None
         prepared = time.perf_counter()
 
         def network() -> Floats:
-            viewer_outputs = model.viewer_tower(batch.viewers, readings)
-            return model.combine(viewer_outputs, batch.owners, batch.ads.outputs, batch.ad_rows, pair_counts)
+            viewer_outputs = model.viewer_tower(batch.viewers, readings, batch.times)
+            return model.combine(
+                viewer_outputs, batch.owners, batch.ads.outputs, batch.ad_rows, pair_counts, pair, batch.positions
+            )
 
         scores = await asyncio.to_thread(network) if in_thread else network()
         stage_seconds = {

@@ -9,7 +9,10 @@ ANYTHING = b"*"
 
 
 class CompareAndSet(Struct, gc=False):
-    """Set a value, provided that it is still what was seen: b"" for nothing, or `ANYTHING`. A `value` of b"" deletes."""
+    """Set a value, provided that it is still what was seen: b"" for nothing, or `ANYTHING`.
+
+    A `value` of b"" deletes.
+    """
 
     name: bytes
     seen: bytes

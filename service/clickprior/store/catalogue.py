@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, json
 
+from clickprior.attributes.values import as_text
 from clickprior.counts.cells import IDLE_SECONDS
 from clickprior.errors import Unavailable
 from clickprior.store import names
@@ -73,6 +74,11 @@ attributes = lru_cache(20_000)(parse_attributes)
 
 def is_listed(stored: bytes | None) -> bool:
     return stored is not None and not stored.startswith(b"{}")
+
+
+def is_bare(ad: Mapping[str, Any], wanted: Collection[str]) -> bool:
+    """Whether it has an id, and relies on the catalogue for all of some wanted attributes."""
+    return bool(wanted) and all(ad.get(name) in (None, "") for name in wanted) and bool(as_text(ad.get("id")))
 
 
 def merged(stored: Mapping[str, Any], inline: Mapping[str, Any], never: Collection[str] = ()) -> dict[str, Any]:
