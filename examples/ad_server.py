@@ -6,6 +6,7 @@ Start `clickprior demo`, then run: python examples/ad_server.py [URL]
 import os
 import random
 import sys
+import time
 import uuid
 from collections import Counter
 
@@ -18,33 +19,22 @@ EXPLORE = 0.2  # an ad that is never shown can never prove itself
 
 
 def main(url: str) -> None:
+    ads = list(BIDS)
     shown: Counter[str] = Counter()
     with Client(url, os.environ.get("CLICKPRIOR_API_KEY")) as service:
         service.put_ads([{"id": ad, "topic": number} for number, ad in enumerate(BIDS)])
         for _ in range(1000):
-            user, context = {"id": f"u{random.randrange(5000)}"}, {"site": "1"}
-            answer = service.score(user, list(BIDS), context)
-            scores = dict(zip(BIDS, answer.scores, strict=True))
-            ad = (
-                random.choice(list(BIDS))
-                if random.random() < EXPLORE
-                else max(BIDS, key=lambda ad: BIDS[ad] * scores[ad])
-            )
+            user = {"id": f"u{random.randrange(5000)}"}
+            context = {"site": "1", "slot": "0", "hour": time.gmtime().tm_hour, "connection": "1"}
+            answer = service.score(user, ads, context)
+            scores = dict(zip(ads, answer.scores, strict=True))
+            worth = {ad: BIDS[ad] * scores[ad] for ad in ads}
+            ad = random.choice(ads) if random.random() < EXPLORE else max(ads, key=worth.__getitem__)
             shown[ad] += 1
 
             # A real server sends these in batches, off the request path, and the click whenever it comes.
             name = uuid.uuid4().hex
-            events: list[Impression | Click] = [
-                Impression(
-                    type="impression",
-                    id=name,
-                    user=user,
-                    context=context,
-                    ad=ad,
-                    score=scores[ad],
-                    model_version=answer.model_version,
-                )
-            ]
+            events: list[Impression | Click] = [answer.impression(ads.index(ad), name)]
             if random.random() < APPEAL[ad]:
                 events.append(Click(type="click", id=name))
             service.send(events)

@@ -4,19 +4,23 @@ import secrets
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import httpx
 import numpy as np
 
 from clickprior.client import Client
 from clickprior.errors import ClickpriorError
+from clickprior.schemas import Click, Impression
 from clickprior_training.demo.simulator import DEMO, Simulator
 
 NEW_AD = {"id": "new-ad", "topic": "3", "format": "1"}
 NEW_AD_RATE = 0.12
 """Far above what its attributes suggest, so that its score can be watched rising."""
-EXAMPLE = {"user": {"id": "u1", "age": "2"}, "context": {"site": "1"}, "ads": ["a1", "a2", NEW_AD["id"]]}
+EXAMPLE = {
+    "user": {"id": "u1", "age": "2"},
+    "context": {"site": "1", "slot": "0", "hour": "12", "connection": "1"},
+    "ads": ["a1", "a2", NEW_AD["id"]],
+}
 VISITS_PER_SECOND = 25
 
 
@@ -39,10 +43,9 @@ def send(url: str, key: str | None) -> None:
                 ad, rate = (NEW_AD["id"], NEW_AD_RATE) if number % 10 == 0 else (visit["ad_id"], visit["probability"])
                 user = users[visit["user_id"]]
                 context = {name: visit[name] for name in ("site", "slot", "hour", "connection")}
-                answer, event_id = client.score(user, [ad], context), secrets.token_hex(8)
-                served = {"score": answer.scores[0], "model_version": answer.model_version}
-                events: list[Any] = [
-                    {"type": "impression", "id": event_id, "user": user, "context": context, "ad": ad, **served}
-                ]
-                client.send(events + [{"type": "click", "id": event_id}] * int(random.random() < rate))
+                event_id = secrets.token_hex(8)
+                events: list[Impression | Click] = [client.score(user, [ad], context).impression(0, event_id)]
+                if random.random() < rate:
+                    events.append(Click(type="click", id=event_id))
+                client.send(events)
                 time.sleep(1 / VISITS_PER_SECOND)
