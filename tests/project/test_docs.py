@@ -67,13 +67,18 @@ def test_your_own_log_and_the_http_page(tmp_path):
     prepare, start, score, events, predict = blocks("docs/your-own-log.md", "sh")
     terminal.run(prepare)
     with terminal.serve(start):
-        assert json.loads(terminal.run(score)).keys() == {"request_id", "model_version", "scores", "degraded"}
-        assert json.loads(terminal.run(events)) == {"accepted": 2, "duplicates": 0}
+        assert json.loads(terminal.run(score)).keys() - {"missing"} == {
+            "request_id",
+            "model_version",
+            "scores",
+            "degraded",
+        }
+        assert json.loads(terminal.run(events)).items() >= {"accepted": 2, "duplicates": 0}.items()
         examples = re.findall(r"## `(\w+) (/\w+)`\s+```json\n(.*?)```", (ROOT / "docs/http.md").read_text(), re.DOTALL)
         assert [
             httpx.request(m, terminal.url + path, content=body, trust_env=False).status_code
             for m, path, body in examples
-        ] == [200] * 4
+        ] == [200] * 5
         assert all(
             terminal.run(code, [sys.executable, "-c"]).startswith("[") for code in blocks("docs/http.md", "python")
         )

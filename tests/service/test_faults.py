@@ -13,7 +13,7 @@ from clickprior.events.event_log import EventLog
 from clickprior.http.admission import Admission
 from clickprior_training.backfill import backfill
 from tests.conftest import serving, settings_in
-from tests.support.logs import click, impression, totals
+from tests.support.logs import click, impression, tally, totals
 from tests.support.processes import Redis, Server, wait_until
 from tests.support.proxy import Proxy
 
@@ -170,5 +170,5 @@ def test_the_embedded_store_survives_a_kill(home):
     with serving(home) as server:
         server.send([impression(1), click(1)])
         server.kill()
-        assert server.start().send([impression(1), click(1), impression(2)]) == {"accepted": 1, "duplicates": 2}
+        assert tally(server.start().send([impression(1), click(1), impression(2)])) == (1, 2)
     assert totals(settings_in(home)) == (2, 1)

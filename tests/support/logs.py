@@ -58,6 +58,10 @@ def click(number, **more):
     return {"type": "click", "id": f"e{number}", **more}
 
 
+def tally(response):
+    return response["accepted"], response["duplicates"]
+
+
 def totals(settings):
     """Impressions and clicks in the store."""
     total = with_store(settings, read_total)[0]

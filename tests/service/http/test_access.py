@@ -43,6 +43,7 @@ def test_keys_passwords_and_tls(home):
         for method, path, body, writes in [
             ("POST", "/score", SCORE, False), ("POST", "/explain", SCORE, False), ("GET", "/model", None, False),
             ("GET", "/metrics", None, False), ("POST", "/events", EVENTS, True), ("PUT", "/ads", {"ads": []}, True),
+            ("PUT", "/users", {"users": []}, True), ("DELETE", "/ads/a1", None, True),
         ]:  # fmt: skip
             statuses = [call(method, path, key, body).status_code for key in (None, "private-wrong", *keys.values())]
             assert statuses == [401, 401, 200, 403 if writes else 200]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from clickprior.client import Client
 from clickprior.errors import InputError
 from clickprior.scorer import Scorer
-from tests.support.logs import click, impression, totals
+from tests.support.logs import click, impression, tally, totals
 from tests.support.processes import wait_until
 
 USER, NOW = {"id": "u1", "age": "2"}, {"timestamp": 1_767_225_600}
@@ -20,7 +20,7 @@ ADS = [f"a{number}" for number in range(100)]
 
 def test_the_response_has_the_documented_shape(server):
     answer = server.score(USER, ["a1", {"id": "a2", "tags": ["3", "8"]}, {"id": "a3", "tags": {"3": 0.5}}])
-    assert list(answer) == ["request_id", "model_version", "scores", "degraded"]
+    assert list(answer) == ["request_id", "model_version", "scores", "degraded", "missing"]
     assert len(answer["scores"]) == 3 and all(0 < score < 1 for score in answer["scores"])
     assert answer["degraded"] is False
     assert answer["model_version"] == server.http.get("/model").json()["live"]["version"]
@@ -70,7 +70,7 @@ def test_a_new_ad_starts_at_its_prior_and_rises_with_its_clicks(server):
 def test_events_count_once_and_a_click_may_come_first(server):
     before = totals(server.settings)
     assert server.send([click(1)]) == {"accepted": 1, "duplicates": 0}
-    assert server.send([impression(1), impression(1), click(1), impression(2)]) == {"accepted": 2, "duplicates": 2}
+    assert tally(server.send([impression(1), impression(1), click(1), impression(2)])) == (2, 2)
     server.score(USER, ADS)
     assert np.subtract(totals(server.settings), before).tolist() == [2, 1]
 

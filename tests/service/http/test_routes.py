@@ -26,6 +26,9 @@ def test_every_route_has_declared_its_access(tmp_path):
     assert declared == {
         ("POST", "/events"): Access.API_KEY,
         ("PUT", "/ads"): Access.API_KEY,
+        ("PUT", "/users"): Access.API_KEY,
+        ("DELETE", "/ads/{id:id}"): Access.API_KEY,
+        ("GET", "/ads/{id:id}"): Access.SCORING_KEY,
         ("POST", "/score"): Access.SCORING_KEY,
         ("POST", "/explain"): Access.SCORING_KEY,
         ("GET", "/model"): Access.SCORING_KEY,

@@ -7,8 +7,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from clickprior.models.loader import borrowed
+from clickprior.models.model_store import ModelStore
+from clickprior.scorer import Scorer
 from clickprior_training.backfill import backfill
-from tests.conftest import serving
+from clickprior_training.predict import predict
+from tests.conftest import serving, settings_in
+from tests.support.logs import click
 from tests.training.replay.test_replay import predicted
 
 
@@ -52,3 +57,20 @@ def test_scores_stay_close_when_events_overtake_each_other(log, trained, home, a
         ]
         scores = live_scores(server, log, rows.head(170), events, lambda event: event["timestamp"] + 60)
     np.testing.assert_allclose(scores, rows["score"].head(170), rtol=0.01)
+
+
+def test_pair_fields_stored_users_and_hours_equal_predict(auction, tmp_path):
+    backfill(auction.config, settings_in(tmp_path))
+    with borrowed(ModelStore(auction.model_store)) as model:
+        assert "hour" in model.features.spec.calendar.parts
+        predict(auction.whole_config, model, tmp_path / "scores.parquet")
+    expected, scores = pl.read_parquet(tmp_path / "scores.parquet")["score"].tail(auction.later.height), []
+    with Scorer(auction.model_store, tmp_path / "data") as scorer:
+        for number, row in enumerate(auction.later.iter_rows(named=True)):
+            ad = {"id": row["ad"], "bid": row["bid"], "match": row["match"]}
+            answer = scorer.score({"id": row["user"]}, [ad], {"site": row["site"]}, row["t"])
+            scorer.send(
+                [answer.impression(0, f"e{number}", row["slot"])] + [click(number, timestamp=row["t"])] * row["y"]
+            )
+            scores += answer.scores
+    np.testing.assert_allclose(scores, expected, atol=1e-6)

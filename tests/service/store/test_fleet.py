@@ -13,7 +13,7 @@ from clickprior.client import Client
 from clickprior.scorer import Scorer
 from clickprior_training.backfill import backfill
 from tests.conftest import serving, settings_in
-from tests.support.logs import click, impression, totals
+from tests.support.logs import click, impression, tally, totals
 from tests.support.processes import Process, Redis, cluster, free_port, program, run, wait_until
 
 
@@ -107,7 +107,7 @@ def test_sentinel_fails_over_and_repair_restores_what_the_replica_missed(trained
 @pytest.mark.skipif(not program("valkey-server"), reason="Valkey is not installed")
 def test_valkey(home):
     with Redis(home, binary="valkey-server") as valkey, serving(home, valkey.url) as server:
-        assert server.send([click(1), impression(1), impression(1)]) == {"accepted": 2, "duplicates": 1}
+        assert tally(server.send([click(1), impression(1), impression(1)])) == (2, 1)
         assert server.post("/explain", {"user": {"id": "u1"}, "ads": ["a1"]})["user"]["counts"][0]["clicks"] == 1
 
 
