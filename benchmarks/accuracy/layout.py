@@ -31,7 +31,9 @@ def lay_out(dataset: Dataset, folder: Path) -> None:
     config, fields = dataset.config, dataset.config.fields
     spec, _ = dataset.features(config)
     priors = [(spec.keys.index(prior.key), prior) for prior in spec.priors]
-    encoder = CountEncoder(priors, ["smoothed", "surprise", "recency"], spec.ages_seconds, spec.count_unit)
+    encoder = CountEncoder(
+        priors, ["smoothed", "surprise", "recency"], spec.ages_seconds, spec.count_unit, spec.usual_traffic
+    )
     frames, counts = [], []
     for rows, readings in dataset.windows(range(dataset.log.size)):
         click_time = np.where(rows.label > 0, rows.click_time, rows.time)
@@ -39,7 +41,7 @@ def lay_out(dataset: Dataset, folder: Path) -> None:
         columns |= _columns(fields.viewer_side, rows.viewer, config.user.id)
         columns |= _columns(fields.ad_side, rows.ad, config.ad.id)
         frames.append(pl.DataFrame(columns | _columns(fields.pair_side, rows.pair, None)))
-        counts.append(pl.DataFrame(encoder.encode(readings.counts), orient="row"))
+        counts.append(pl.DataFrame(encoder.encode(readings.counts, readings.total), orient="row"))
     folder.mkdir(parents=True, exist_ok=True)
     pl.concat(frames).write_parquet(folder / "rows.parquet")
     pl.concat(counts).write_parquet(folder / "counts.parquet")

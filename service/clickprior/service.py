@@ -44,6 +44,7 @@ from clickprior.scoring.shared_reads import SharedReads
 from clickprior.settings import Settings
 from clickprior.store import open_store, totals
 from clickprior.store.catalogue import ADS, USERS
+from clickprior.store.metadata import read_metadata
 
 logger = logging.getLogger("clickprior")
 MAX_EXPLAINED_ADS = 100
@@ -102,6 +103,8 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        with suppress(Unavailable):  # scoring goes on without the store, but not with one of another format
+            await read_metadata(self.store)
         await self.rollout.update()
         if self.rollout.active.live:
             await self._warm_up(self.rollout.active.live)
@@ -152,7 +155,7 @@ class Service:
         if not 0 < len(request.ads) <= MAX_EXPLAINED_ADS:
             raise FieldError(f"must have from 1 to {MAX_EXPLAINED_ADS} ads to explain", "ads")
         model = self.rollout.active.for_user(request.user.get("id"))
-        explained = await self._pipeline.score(model, [request], read_ads=True)
+        explained = await self._pipeline.score(model, [request], with_cells=True)
         ignored = self._ignored(model, request, explained.batch.ads.ignored(explained.batch.ad_rows))
         gaps = find_gaps(explained.batch, explained.degraded).get(0, NO_GAPS)
         scored = Scored(model.version, explained.scores, explained.degraded, ignored, gaps)

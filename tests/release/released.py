@@ -48,23 +48,13 @@ def upgraded(folder, store, with_counts=True):
     """An installation of the release on "sqlite" or "redis", as today's code finds it after an upgrade."""
     if store == "sqlite":
         installation = unpack(folder, None, with_counts)
-        migrate(installation)
+        installation.run("migrate")
         yield installation
     else:
         with Redis(folder) as redis:
             installation = unpack(folder, redis, with_counts)
-            migrate(installation)
+            installation.run("migrate")
             yield installation
-
-
-def migrate(installation):
-    if has_migrate():
-        installation.run("migrate")
-
-
-@cache
-def has_migrate():
-    return "\n  migrate " in run("--help").stdout
 
 
 def unpack(folder, redis=None, with_counts=True):

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from clickprior.counts.cells import lifetime_totals
 from clickprior.store import with_store
 from clickprior.store.totals import read_total
 from clickprior_training.config import load_config
@@ -64,5 +65,4 @@ def tally(response):
 
 def totals(settings):
     """Impressions and clicks in the store."""
-    total = with_store(settings, read_total)[0]
-    return total["impressions"][0], total["clicks"][0]
+    return lifetime_totals(with_store(settings, read_total)[0], shared=True)

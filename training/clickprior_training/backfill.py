@@ -160,9 +160,9 @@ class _Backfill:
             for due in DelayQueue(counts.keys, 0.0).drain(chain(own_rows(), bulk)):
                 added = counts.count(due.events, itemise=not everything and bool(due.owed.any()))
                 if not everything and due.owed.any():
-                    wanted = (due.owed[:, None] >> places & 1 > 0) & (added["name"] != 0)
-                    owed.add(counts.keys.records(due.events.user, due.events.cells)[wanted], added[wanted])
-                    traffic = totals.TRAFFIC.like(added[wanted[:, AD], AD])
+                    wanted = (due.owed[:, None] >> places & 1 > 0) & (added.cells["name"] != 0)
+                    owed.add(counts.keys.records(due.events.user, due.events.cells)[wanted], added.cells[wanted])
+                    traffic = totals.TRAFFIC.like(added.total[wanted[:, AD]])
                     owed.add(np.full(len(traffic), totals.TOTAL, np.uint64), traffic)
                 advance(len(due.at))
         if everything:

@@ -3,8 +3,8 @@
 `options` turns settings into options, and `console` draws progress and tables. A command imports what it needs when
 it runs, so that `--help` is quick.
 
-May import: `counts`, `http`, `models`, `store`, `clickprior_training.backfill`, `clickprior_training.compare`,
-`clickprior_training.demo`, `clickprior_training.fit`,
+May import: `counts`, `http`, `migration`, `models`, `store`,
+`clickprior_training.backfill`, `clickprior_training.compare`, `clickprior_training.demo`, `clickprior_training.fit`,
 `clickprior_training.init`, `clickprior_training.predict`, `clickprior_training.prepare`,
 `clickprior_training.retrain`, `clickprior_training.train`, `rich`, `typer`.
 """
@@ -31,6 +31,7 @@ for command in (
     evaluating.predict,
     evaluating.compare,
     history.backfill,
+    history.migrate,
     serving.serve,
     training.retrain,
     starting.simulate,

@@ -39,3 +39,12 @@ def backfill(
         print(f"Filled in the past of these new keys: {', '.join(map(describe, done.new_keys))}.")
     stored = f"{done.ads:,} ads and {done.users:,} users"
     print(f"Counted {done.events:,} impressions from the event log, and stored {stored}.")
+
+
+@with_settings("event_log")
+def migrate(settings: Settings) -> None:
+    """Bring what an earlier release stored up to date. Stop its service first. Safe to repeat, and to kill."""
+    from clickprior.migration.store import migrate_store
+    from clickprior.store import with_store
+
+    print("The store is up to date." if with_store(settings, migrate_store) else "There is nothing to migrate.")

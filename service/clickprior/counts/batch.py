@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clickprior.arrays import Array, Tokens
+from clickprior.arrays import Array, Floats, Tokens
 from clickprior.counts import cells
 from clickprior.counts.counting import Readings, read_history
-from clickprior.counts.keys import HISTORY, Keys
+from clickprior.counts.keys import AD, HISTORY, Keys
 from clickprior.counts.records import RecordArrays, Records, find, index_of
 from clickprior.jit import kernel, step
 
@@ -31,6 +31,7 @@ class BatchCells(NamedTuple):
     viewer_hashes: Tokens  # [viewers, keys]
     shared: RecordArrays
     users: RecordArrays  # under `viewer_names`
+    total: Array  # one CELL, of all traffic
 
 
 def cell_names(keys: Keys, viewer_hashes: Tokens, ad_hashes: Tokens, ad_rows: Array, owners: Array) -> Tokens:
@@ -55,15 +56,35 @@ def viewer_names(count: int) -> Tokens:
 def locate(batch: BatchCells) -> Array:
     """PLACE [keys, ads]: where in its pool each cell is."""
     places = np.empty(batch.names.shape, PLACE)
+    places["index"] = EMPTY
     _locate(batch, np.zeros(_HINTS, np.int32), places)
     return places
 
 
-def read(batch: BatchCells, places: Array, rows: int) -> Readings:
-    """The viewers' readings and histories, and the readings of as many ads as the rows have room for."""
-    readings = Readings.blank(rows, len(batch.keys), len(batch.times))
+def read(batch: BatchCells, places: Array) -> Readings:
+    """The viewers' readings and histories. Keys with an ad column are left blank."""
+    viewers = len(batch.times)
+    readings = Readings.blank(viewers, len(batch.keys), viewers)
     _read(batch, places, readings)
     return readings
+
+
+def read_ads(batch: BatchCells, places: Array) -> Floats:
+    """[ads, READING]: of each ad's own cell."""
+    readings = np.zeros((len(batch.owners), cells.READING), np.float32)
+    _read_ads(batch, places[AD], readings)
+    return readings
+
+
+def copies(batch: BatchCells, places: Array) -> Array:
+    """CELL [keys, ads], for a batch of one request. An empty cell is zeros, and an unread one has NaN counts."""
+    found = np.zeros(places.shape, cells.CELL)
+    for key, indices in enumerate(places["index"]):
+        pool = batch.users.pool if batch.keys[key]["personal"] else batch.shared.pool
+        found[key, indices >= 0] = pool[indices[indices >= 0]]
+    found[(found["kind"] & cells.EXPIRES > 0) & (batch.times[0] - found["last"] > cells.IDLE_SECONDS)] = 0
+    found["impressions"][places["index"] == UNREAD] = np.nan
+    return found
 
 
 @kernel
@@ -137,12 +158,19 @@ def _read(batch: BatchCells, places: Array, readings: Readings) -> None:
     for viewer in range(len(batch.times)):
         user, viewer_hash = _user(batch, viewer), batch.viewer_hashes[viewer, HISTORY]
         read_history(user, batch.users.pool, batch.keys[HISTORY], viewer_hash, batch.times[viewer], readings, viewer)
-    for key in range(len(batch.keys)):
-        by_ad = batch.keys[key].by_ad
-        pool = batch.users.pool if batch.keys[key].personal else batch.shared.pool
-        for row in range(len(readings.counts) if by_ad else len(batch.times)):
-            index, now = places[key, row].index, batch.times[batch.owners[row] if by_ad else row]
-            if index >= 0:
-                cells.read(pool[index], now, readings.counts[row, key])
-            elif index == UNREAD:
-                readings.counts[row, key, cells.IMPRESSIONS] = cells.UNKNOWN
+        cells.read(batch.total[0], batch.times[viewer], readings.total[viewer])
+        for key in range(len(batch.keys)):
+            if not batch.keys[key].by_ad:
+                pool = batch.users.pool if batch.keys[key].personal else batch.shared.pool
+                index, reading = places[key, viewer].index, readings.counts[viewer, key]
+                if index >= 0:
+                    cells.read(pool[index], batch.times[viewer], reading)
+                elif index == UNREAD:
+                    reading[cells.IMPRESSIONS] = cells.UNKNOWN
+
+
+@kernel
+def _read_ads(batch: BatchCells, places: Array, readings: Floats) -> None:
+    for row in range(len(readings)):
+        if places[row].index >= 0:
+            cells.read(batch.shared.pool[places[row].index], batch.times[batch.owners[row]], readings[row])

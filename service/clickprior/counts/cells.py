@@ -13,6 +13,7 @@ from clickprior.jit import step
 
 HALF_LIVES_SECONDS = (math.inf, 86_400.0, 3_600.0, 600.0)
 HORIZONS = len(HALF_LIVES_SECONDS)
+LIFETIME, DAY, HOUR = range(3)
 IDLE_SECONDS = 180 * 86_400.0
 """A user or a cross with no impression for this long starts again from nothing."""
 SETTLE_SECONDS = 300.0
@@ -32,6 +33,9 @@ CELL = np.dtype(
         ("expected", "<f8", HORIZONS),
         ("unsettled_impressions", "<f8"),  # in the period that `last` falls in
         ("unsettled_clicks", "<f8"),
+        # Kept out of the shared keys by `influence`: out of this cell if it is shared, or else on its account.
+        ("withheld_impressions", "<f8"),
+        ("withheld_clicks", "<f8"),
     ]
 )
 
@@ -42,6 +46,13 @@ UNKNOWN = -1.0
 """The impressions of a reading that the store did not supply."""
 
 _DECAY = np.array([math.log(2) / seconds for seconds in HALF_LIVES_SECONDS])
+
+
+def lifetime_totals(cell: Any, shared: bool) -> tuple[float, float]:
+    """Every impression and click that was counted, withheld or not."""
+    impressions = cell["impressions"][LIFETIME] + shared * cell["withheld_impressions"]
+    clicks = cell["clicks"][LIFETIME] + shared * cell["withheld_clicks"]
+    return round(float(impressions), 5), round(float(clicks), 5)
 
 
 @step
@@ -62,6 +73,7 @@ def fill(cell: Any, time: float, impressions: float, clicks: float, expected: fl
     """Make `cell` hold one event."""
     cell.first = cell.last = time
     cell.unsettled_impressions, cell.unsettled_clicks = impressions, clicks
+    cell.withheld_impressions = cell.withheld_clicks = 0.0
     for horizon in range(HORIZONS):
         cell.impressions[horizon] = impressions
         cell.clicks[horizon] = clicks
@@ -80,15 +92,17 @@ def merge(cell: Any, other: Any) -> None:
         cell.impressions[horizon] = mine * cell.impressions[horizon] + theirs * other.impressions[horizon]
         cell.clicks[horizon] = mine * cell.clicks[horizon] + theirs * other.clicks[horizon]
         cell.expected[horizon] = mine * cell.expected[horizon] + theirs * other.expected[horizon]
-    mine, theirs = _same_period(cell.last, last), _same_period(other.last, last)
+    mine, theirs = same_period(cell.last, last), same_period(other.last, last)
     cell.unsettled_impressions = mine * cell.unsettled_impressions + theirs * other.unsettled_impressions
     cell.unsettled_clicks = mine * cell.unsettled_clicks + theirs * other.unsettled_clicks
+    cell.withheld_impressions = alive * cell.withheld_impressions + other.withheld_impressions
+    cell.withheld_clicks = alive * cell.withheld_clicks + other.withheld_clicks
     cell.first = min(cell.first, other.first) if alive else other.first
     cell.last = last
 
 
 @step
-def _same_period(earlier: float, later: float) -> float:
+def same_period(earlier: float, later: float) -> float:
     return 1.0 if math.floor(earlier / SETTLE_SECONDS) >= math.floor(later / SETTLE_SECONDS) else 0.0
 
 
@@ -97,9 +111,9 @@ def settled_rate(cell: Any, now: float, prior_rate: float, prior_impressions: fl
     """The smoothed lifetime rate as it stood when the period of `now` began."""
     if expired(cell, now):
         return prior_rate
-    unsettled = _same_period(cell.last, now)
-    impressions = cell.impressions[0] - unsettled * cell.unsettled_impressions
-    clicks = min(cell.clicks[0] - unsettled * cell.unsettled_clicks, impressions)
+    unsettled = same_period(cell.last, now)
+    impressions = max(cell.impressions[0] - unsettled * cell.unsettled_impressions, 0.0)
+    clicks = min(max(cell.clicks[0] - unsettled * cell.unsettled_clicks, 0.0), impressions)
     return float((clicks + prior_rate * prior_impressions) / (impressions + prior_impressions))
 
 
@@ -111,8 +125,9 @@ def read(cell: Any, now: float, reading: Any) -> None:
         return
     for horizon in range(HORIZONS):
         left = decay(now - cell.last, horizon)
-        reading[IMPRESSIONS + horizon] = left * cell.impressions[horizon]
-        reading[CLICKS + horizon] = left * min(cell.clicks[horizon], cell.impressions[horizon])
-        reading[EXPECTED + horizon] = left * cell.expected[horizon]
+        impressions = max(cell.impressions[horizon], 0.0)
+        reading[IMPRESSIONS + horizon] = left * impressions
+        reading[CLICKS + horizon] = left * min(max(cell.clicks[horizon], 0.0), impressions)
+        reading[EXPECTED + horizon] = left * min(max(cell.expected[horizon], 0.0), impressions)
     reading[SINCE_FIRST] = now - cell.first
     reading[SINCE_LAST] = now - cell.last

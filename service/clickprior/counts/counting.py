@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickprior.arrays import Array, Floats, Tokens, take
-from clickprior.counts import cells
+from clickprior.counts import cells, influence
 from clickprior.counts.cells import CELL, READING
 from clickprior.counts.keys import AD, HISTORY, USER, Keys, kind_of
 from clickprior.counts.records import KEPT_PER_KEY, RecordArrays, Records, add, find, find_or_create, index_of
@@ -33,6 +33,7 @@ class Readings(NamedTuple):
     counts: Floats  # [rows, keys, READING]
     history: Tokens  # [rows, KEPT_PER_KEY]: the ads' id tokens, padded with 0
     history_counts: Floats  # [rows, KEPT_PER_KEY, HISTORY_COUNTS]
+    total: Floats  # [rows, READING]: of all traffic
 
     @classmethod
     def blank(cls, rows: int, keys: int, viewers: int, ads: int = KEPT_PER_KEY) -> "Readings":
@@ -40,7 +41,23 @@ class Readings(NamedTuple):
             np.zeros((rows, keys, READING), np.float32),
             np.zeros((viewers, ads), np.uint64),
             np.zeros((viewers, ads, HISTORY_COUNTS), np.float32),
+            np.zeros((viewers, READING), np.float32),
         )
+
+    def with_viewers(self, viewers: slice | Array) -> "Readings":
+        """The same counts, with the rest taken from these rows."""
+        return Readings(self.counts, self.history[viewers], self.history_counts[viewers], self.total[viewers])
+
+
+class Added(NamedTuple):
+    """Events as the cells that they added."""
+
+    cells: Array  # [events, keys]
+    total: Array  # [events]: to the total over all traffic, unless the event has no cell for the ad
+
+    @classmethod
+    def blank(cls, events: int, keys: int) -> "Added":
+        return cls(np.zeros((events, keys), CELL), np.zeros(events, CELL))
 
 
 class _Reads(NamedTuple):
@@ -56,6 +73,7 @@ class _State(NamedTuple):
     records: RecordArrays
     total: Array  # one CELL
     keys: Array  # KEY
+    nothing: Array  # one CELL of zeros
 
 
 class Counts:
@@ -74,9 +92,9 @@ class Counts:
             self.total = saved["total"]
             self.records.arrays = RecordArrays(*(saved[name] for name in RecordArrays._fields))
 
-    def count(self, events: Events, *, itemise: bool = True) -> Array:
-        """Count the events. If `itemise`, return each as the cell that it added under each key."""
-        added = np.zeros((len(events.time) if itemise else 1, len(self.keys.names)), CELL)
+    def count(self, events: Events, *, itemise: bool = True) -> Added:
+        """Count the events. Unless `itemise`, what is returned is only scratch space."""
+        added = Added.blank(len(events.time) if itemise else 1, len(self.keys.names))
         no_reads = _Reads(np.empty(0, np.int64), events.time, events.cells, events.user)
         self._run(events, added, no_reads, Readings.blank(0, 0, 0))
         return added
@@ -86,36 +104,36 @@ class Counts:
     ) -> Readings:
         """Count the events, reading for each row at the moment when it has seen `seen[row]` of them."""
         readings = Readings.blank(len(seen), len(self.keys.names), len(seen), ads)
-        scratch = np.zeros((1, len(self.keys.names)), CELL)
+        scratch = Added.blank(1, len(self.keys.names))
         self._run(events, scratch, _Reads(seen, rows.time, rows.cells, history_hashes), readings)
         return readings
 
-    def _run(self, events: Events, added: Array, reads: _Reads, readings: Readings) -> None:
+    def _run(self, events: Events, added: Added, reads: _Reads, readings: Readings) -> None:
         """A slice of the events at a time, because room has to be reserved for the worst that each could need."""
         first_row = 0
         for start in range(0, max(len(events.time), 1), _SLICE_EVENTS):
             stop = min(start + _SLICE_EVENTS, len(events.time))
             own_events = take(events, slice(start, stop))
-            own_added = added[start:stop] if len(added) > 1 else added
+            own_added = take(added, slice(start, stop)) if len(added.total) > 1 else added
             rows = slice(first_row, int(np.searchsorted(reads.after_events, stop, "right")))
             own_reads = take(reads, rows)._replace(after_events=reads.after_events[rows] - start)
             self.records.reserve(own_events.cells.size, own_events.cells.size, users=stop - start)
-            state = _State(self.records.arrays, self.total, self.keys.table)
+            state = _State(self.records.arrays, self.total, self.keys.table, np.zeros(1, CELL))
             _replay(state, own_events, own_added, own_reads, take(readings, rows))
             first_row = rows.stop
 
 
 @kernel
-def _replay(state: _State, events: Events, added: Array, reads: _Reads, readings: Readings) -> None:
+def _replay(state: _State, events: Events, added: Added, reads: _Reads, readings: Readings) -> None:
     row = 0
     for event in range(len(events.time) + 1):
         while row < len(reads.after_events) and reads.after_events[row] == event:
             _read(state, reads, row, readings)
             row += 1
         if event < len(events.time):
-            new = added[min(event, len(added) - 1)]
-            _describe(state, events, event, new)
-            _add(state, events.user[event], new)
+            place = min(event, len(added.total) - 1)
+            _describe(state, events, event, added.cells[place], added.total[place])
+            _add(state, events.user[event], added.cells[place], added.total[place])
 
 
 @step
@@ -128,37 +146,76 @@ def _read(state: _State, reads: _Reads, row: int, readings: Readings) -> None:
         index = index_of(header, pool, names[key])
         if index >= 0:
             cells.read(pool[index], now, readings.counts[row, key])
+    cells.read(state.total[0], now, readings.total[row])
     read_history(user, pool, state.keys[HISTORY], reads.history_hashes[row], now, readings, row)
 
 
+class _Rates(NamedTuple):
+    """The smoothed click rates of an event's user, of its ad, and of the two together."""
+
+    user: float
+    ad: float
+    both: float
+
+
 @step
-def _describe(state: _State, events: Events, event: int, new: Array) -> None:
-    """Write one event as a cell for each key. It is expected to do as well as the other party usually does."""
-    names, time, impressions = events.cells[event], events.time[event], events.impressions[event]
-    overall = min(max(cells.settled_rate(state.total[0], time, 0.1, 2.0), 1e-6), 1 - 1e-6)
-    ad_rate = _rate(state.records, names[AD], time, overall)
-    user_rate = _rate(state.records, names[USER], time, overall)
+def _describe(state: _State, events: Events, event: int, new: Array, total: Any) -> None:
+    """Write one event as a cell for each key, and one for the total."""
+    names, time = events.cells[event], events.time[event]
+    impressions, clicks = events.impressions[event], events.clicks[event]
+    header = find(state.records.headers, names[USER])
+    user, pair = _cell(state, header, names[USER], time), _cell(state, header, names[HISTORY], time)
+    ad = _cell(state, find(state.records.headers, names[AD]), names[AD], time)
+    rates = _rates(state.total[0], user, ad, time)
     for key in range(len(state.keys)):
-        expected = impressions * (ad_rate if state.keys[key].personal else user_rate)
         new[key].name, new[key].kind = names[key], kind_of(state.keys[key])
-        cells.fill(new[key], time, impressions, events.clicks[event], expected)
+        cells.fill(new[key], time, impressions, clicks, impressions * _expected_rate(state.keys[key], rates))
+    cells.fill(total, time, impressions, clicks, impressions * rates.both)
+
+    present, wanted = influence.present_shares(pair), influence.wanted_shares(pair, user, new[HISTORY])
+    if wanted.clicks < 1 or present.clicks != 1 or present.impressions != 1:
+        for key in range(len(state.keys)):
+            if not state.keys[key].personal:
+                influence.weigh(new[key], pair, present, wanted, _expected_rate(state.keys[key], rates))
+        influence.weigh(total, pair, present, wanted, rates.both)
+        new[HISTORY].withheld_impressions = total.withheld_impressions
+        new[HISTORY].withheld_clicks = total.withheld_clicks
 
 
 @step
-def _rate(records: RecordArrays, name: Any, time: float, overall: float) -> float:
-    index = index_of(find(records.headers, name), records.pool, name)
-    if index < 0:
-        return overall
-    return cells.settled_rate(records.pool[index], time, overall, 2 / (overall * (1 - overall)))
+def _cell(state: _State, header: Any, name: Any, time: float) -> Any:
+    index = index_of(header, state.records.pool, name)
+    if index < 0 or cells.expired(state.records.pool[index], time):
+        return state.nothing[0]
+    return state.records.pool[index]
 
 
 @step
-def _add(state: _State, user: Any, new: Array) -> None:
+def _rates(total: Any, user: Any, ad: Any, time: float) -> _Rates:
+    overall = min(max(cells.settled_rate(total, time, 0.1, 2.0), 1e-6), 1 - 1e-6)
+    strength = 2 / (overall * (1 - overall))
+    user_rate = cells.settled_rate(user, time, overall, strength)
+    ad_rate = cells.settled_rate(ad, time, overall, strength)
+    odds = user_rate / (1 - user_rate) * ad_rate / (1 - ad_rate) * (1 - overall) / overall
+    return _Rates(user_rate, ad_rate, odds / (1 + odds))
+
+
+@step
+def _expected_rate(key: Any, rates: _Rates) -> float:
+    """An event is expected to do as well as the parties that are not in the key usually do."""
+    if key.personal:
+        return rates.ad
+    return rates.user if key.by_ad else rates.both
+
+
+@step
+def _add(state: _State, user: Any, new: Array, total: Any) -> None:
     for key in range(len(state.keys)):
         if new[key].name != 0:
             record = user if state.keys[key].personal else new[key].name
             add(state.records, find_or_create(state.records, record), new[key])
-    cells.merge(state.total[0], new[AD])
+    if new[AD].name != 0:
+        cells.merge(state.total[0], total)
 
 
 @step

@@ -5,7 +5,7 @@ column order, and the viewer's and the ad's hashes, which add up to it, can be w
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -41,39 +41,59 @@ def sides_for(keys: Iterable[Key]) -> tuple[Side, Side]:
     return Side(tuple(c for c in columns if c.source != "ad")), Side(tuple(c for c in columns if c.source == "ad"))
 
 
+class _Columns(NamedTuple):
+    uses: Array  # [keys, columns of one side]
+    unread: Tokens  # [columns]: the token that has no cell to read
+
+    @classmethod
+    def of(cls, side: Side, keys: Sequence[Key], reads_missing: bool) -> "_Columns":
+        uses = np.array([[str(column) in key for column in side.tokens] for key in keys])
+        return cls(uses, np.array([0 if reads_missing else column.token(None) for column in side.tokens], np.uint64))
+
+
 class Keys:
     """Count keys, bound to the columns of the two sides."""
 
-    def __init__(self, keys: Sequence[Key], viewer: Side, ad: Side) -> None:
+    def __init__(self, keys: Sequence[Key], viewer: Side, ad: Side, *, reads_missing: bool = False) -> None:
+        """Unless it `reads_missing`, a value that is missing has no cell to read: strangers would share it."""
         self.names = list(keys)
-        self._viewer, self._ad = (
-            np.array([[str(column) in key for column in side.tokens] for key in keys]) for side in (viewer, ad)
-        )
+        self._viewer, self._ad = (_Columns.of(side, keys, reads_missing) for side in (viewer, ad))
         self._kinds = np.array([token("\0".join(key)) for key in keys], np.uint64)
         self.table = np.zeros(len(keys), KEY)
-        self.table["kind"], self.table["by_ad"] = self._kinds, self._ad.any(axis=1)
+        self.table["kind"], self.table["by_ad"] = self._kinds, self._ad.uses.any(axis=1)
         self.table["personal"] = ["user.id" in key for key in keys]
         self.table["expires"] = ["user.id" in key or len(key) > 1 for key in keys]
 
     def viewer_hashes(self, tokens: Tokens) -> Tokens:
-        return self._hashes(tokens, self._viewer)
+        """[rows, keys], for reading: 0 where there is no cell."""
+        return self._hashes(tokens, self._viewer.uses, self._viewer.unread)
 
     def ad_hashes(self, tokens: Tokens) -> Tokens:
-        return self._hashes(tokens, self._ad)
+        return self._hashes(tokens, self._ad.uses, self._ad.unread)
 
-    def _hashes(self, tokens: Tokens, uses: Array) -> Tokens:
+    def _hashes(self, tokens: Tokens, uses: Array, absent: Tokens) -> Tokens:
         hashes = np.empty((len(tokens), len(uses)), np.uint64)
-        _sum_tokens(np.ascontiguousarray(tokens), uses, self._kinds, hashes)
+        _sum_tokens(np.ascontiguousarray(tokens), uses, absent, self._kinds, hashes)
         return hashes
 
     def cells(self, viewer_tokens: Tokens, ad_tokens: Tokens) -> Tokens:
-        """[rows, keys]. A row without the id that a key needs has cell 0, which is never counted."""
-        viewer, ad = self.viewer_hashes(viewer_tokens), self.ad_hashes(ad_tokens)
-        return np.where((viewer != 0) & (ad != 0), viewer + ad, np.uint64(0))
+        """[rows, keys], to count in. A row without a user has cell 0 for the personal keys, which is never counted."""
+        viewer, ad = (
+            self._hashes(tokens, side.uses, np.zeros_like(side.unread))
+            for tokens, side in ((viewer_tokens, self._viewer), (ad_tokens, self._ad))
+        )
+        return _joined(viewer, ad)
+
+    def cells_to_read(self, viewer_tokens: Tokens, ad_tokens: Tokens) -> Tokens:
+        return _joined(self.viewer_hashes(viewer_tokens), self.ad_hashes(ad_tokens))
 
     def records(self, user: Tokens, cells: Tokens) -> Tokens:
         """The name of the record that each cell is kept in."""
         return np.where(self.table["personal"], user[:, None], cells)
+
+
+def _joined(viewer_hashes: Tokens, ad_hashes: Tokens) -> Tokens:
+    return np.where((viewer_hashes != 0) & (ad_hashes != 0), viewer_hashes + ad_hashes, np.uint64(0))
 
 
 @step
@@ -83,11 +103,12 @@ def kind_of(key: Any) -> Any:
 
 
 @kernel
-def _sum_tokens(tokens: Tokens, uses: Array, kinds: Tokens, hashes: Tokens) -> None:
+def _sum_tokens(tokens: Tokens, uses: Array, absent: Tokens, kinds: Tokens, hashes: Tokens) -> None:
     for row in range(len(tokens)):
         for key in range(len(uses)):
-            total = kinds[key]
+            total, present = kinds[key], True
             for column in range(uses.shape[1]):
                 if uses[key, column]:
                     total += tokens[row, column]
-            hashes[row, key] = np.uint64(0) if uses[key, 0] and tokens[row, 0] == 0 else total
+                    present &= tokens[row, column] != absent[column]
+            hashes[row, key] = total if present else np.uint64(0)

@@ -64,7 +64,7 @@ class Counter:
         """Load the compiled loops that counting needs."""
         counts, one = Counts(Keys(ALWAYS, *sides_for([]))), np.ones(1, np.uint64)
         added = counts.count(Events(np.ones(1), np.ones(1), np.zeros(1), one, np.ones((1, len(ALWAYS)), np.uint64)))
-        counts.records.add(one, added[0, :1])
+        counts.records.add(one, added.cells[0, :1])
         counts.records.load(one, split(*counts.records.cells(one)))
 
     async def count(self, events: Sequence[Event], on_unlisted: OnUnlisted | None = None) -> list[bool]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.arrays import Array, Tokens
+from clickprior.arrays import Array, Tokens, take
 from clickprior.counts.cells import CELL
 from clickprior.counts.counting import Counts, Events
 from clickprior.counts.keys import AD, USER
@@ -21,6 +21,7 @@ class Changed(NamedTuple):
 
     names: Tokens
     records: Records
+    total: Array
     read_at: float
 
 
@@ -55,15 +56,15 @@ class Increments:
         events, sources = self._uncounted(counted)
         added = counts.count(events)
 
-        by_ad = added["name"][:, AD] != 0
+        by_ad = added.cells["name"][:, AD] != 0
         own = self._impressions[sources[by_ad]]
         total_names, total_cells = totals.for_events(
-            added[by_ad, AD], self.shards[sources[by_ad], AD], own["version"], own["score"]
+            take(events, by_ad), added.total[by_ad], self.shards[sources[by_ad], AD], own["version"], own["score"]
         )
         counts.records.add(total_names, total_cells)
-        has_cell = added["name"] != 0
+        has_cell = added.cells["name"] != 0
         records = np.concatenate([self._records[sources][has_cell], total_names])
-        cells = np.concatenate([added[has_cell], total_cells], dtype=CELL, casting="no")
+        cells = np.concatenate([added.cells[has_cell], total_cells], dtype=CELL, casting="no")
         return _appends(records, cells, held, counts.records)
 
     def _uncounted(self, counted: Array) -> tuple[Events, Array]:
@@ -79,7 +80,7 @@ class Increments:
 
     def changed(self, read_at: float) -> Changed:
         shared = self.has_cell & ~self._counts.keys.table["personal"]
-        return Changed(np.unique(self._records[shared]), self._counts.records, read_at)
+        return Changed(np.unique(self._records[shared]), self._counts.records, self._counts.total, read_at)
 
 
 def _appends(records: Tokens, cells: Array, held: dict[int, bytes | None], merged: Records) -> list[Append]:

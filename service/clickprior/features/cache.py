@@ -7,12 +7,15 @@ import numpy as np
 
 from clickprior.arrays import Array, Floats
 from clickprior.counts import cells
-from clickprior.counts.batch import UNREAD, BatchCells
+from clickprior.counts.batch import UNREAD, BatchCells, read_ads
+from clickprior.counts.counting import Readings
 from clickprior.counts.records import RecordArrays
-from clickprior.features.counts import CountEncoder, Encoding, encode_reading
+from clickprior.features.correction import corrections
+from clickprior.features.counts import Encoding, encode_reading
+from clickprior.features.inputs import Features, PairCounts
 from clickprior.jit import kernel
 
-_STAMP = np.dtype([("name", "u8"), ("read_at", "f8"), ("second", "f8")])
+_STAMP = np.dtype([("name", "u8"), ("read_at", "f8"), ("second", "f8"), ("traffic_scale", "f8")])
 
 
 class _Kept(NamedTuple):
@@ -30,8 +33,9 @@ class _Cache(NamedTuple):
 
 
 class CachedEncoder:
-    def __init__(self, encoder: CountEncoder) -> None:
-        self._encoder = encoder
+    def __init__(self, features: Features) -> None:
+        self._encoder = encoder = features.pair_counts
+        self._correction = features.spec.correction
         blanks = np.zeros((2, encoder.keys, cells.READING), np.float32)
         blanks[UNREAD, :, cells.IMPRESSIONS] = cells.UNKNOWN
         absent = encoder.encode(blanks).reshape(2, len(encoder.priors), encoder.width)
@@ -44,17 +48,22 @@ class CachedEncoder:
         extent = records.usage["cells"][0]
         return kept if len(kept.stamps) >= extent else self._room(2 * extent)
 
-    def encode(self, batch: BatchCells, places: Array) -> Floats:
-        """[ads, priors × width], as `CountEncoder.encode` gives it."""
+    def encode(self, batch: BatchCells, places: Array, viewers: Readings) -> PairCounts:
+        """As `Features.of_pairs` gives them."""
         shared, users, absent, reading = self._cache
         self._cache = _Cache(self._beside(batch.shared, shared), self._beside(batch.users, users), absent, reading)
         weights = np.empty((len(batch.owners), *absent.shape[1:]), np.float32)
-        _encode(batch, places, self._encoder.encoding, self._cache, weights)
-        return weights.reshape(len(weights), -1)
+        _encode(
+            batch, places, self._encoder.traffic_scales(viewers.total), self._encoder.encoding, self._cache, weights
+        )
+        found = corrections(self._correction, read_ads(batch, places), viewers.total, batch.owners)
+        return PairCounts(weights.reshape(len(weights), -1), found)
 
 
 @kernel
-def _encode(batch: BatchCells, places: Array, encoding: Encoding, cache: _Cache, weights: Floats) -> None:
+def _encode(
+    batch: BatchCells, places: Array, scales: Array, encoding: Encoding, cache: _Cache, weights: Floats
+) -> None:
     for field in range(len(encoding.priors)):
         prior = encoding.priors[field]
         personal = batch.keys[prior.key].personal
@@ -66,12 +75,13 @@ def _encode(batch: BatchCells, places: Array, encoding: Encoding, cache: _Cache,
                 source = cache.absent[place.index, field]
             else:
                 source, stamp = dictionaries[place.index], stamps[place.index]
-                second = math.floor(batch.times[batch.owners[row]])
-                if stamp.read_at != place.read_at or stamp.second != second or stamp.name != name:
-                    stamp.name, stamp.read_at, stamp.second = name, place.read_at, second
+                second, scale = math.floor(batch.times[batch.owners[row]]), scales[batch.owners[row]]
+                same_cell = stamp.name == name and stamp.read_at == place.read_at
+                if not (same_cell and stamp.second == second and stamp.traffic_scale == scale):
+                    stamp.name, stamp.read_at, stamp.second, stamp.traffic_scale = name, place.read_at, second, scale
                     cache.reading[:] = 0
                     cells.read(pool[place.index], second, cache.reading)
-                    encode_reading(cache.reading, prior, encoding, source)
+                    encode_reading(cache.reading, scale, prior, encoding, source)
             target = weights[row, field]
             for entry in range(len(target)):
                 target[entry] = source[entry]

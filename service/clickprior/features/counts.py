@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from clickprior.arrays import Array, Floats
-from clickprior.counts.cells import CLICKS, EXPECTED, HORIZONS, IMPRESSIONS, SINCE_FIRST, SINCE_LAST
+from clickprior.counts.cells import CLICKS, DAY, EXPECTED, HORIZONS, IMPRESSIONS, LIFETIME, SINCE_FIRST, SINCE_LAST
 from clickprior.counts.keys import Key
 from clickprior.features.posterior import INTERVALS, interval_edges, quantile_logit, write_masses
 from clickprior.jit import kernel, step
@@ -33,9 +33,26 @@ class Prior(BaseModel):
     beta: float
     edges: list[float]  # the prior's quantiles, which bound the intervals
     most_impressions: float  # more than training ever saw reads as this many
+    most_evidence: list[float] | None = None
+    """Of a shared key, at each horizon: more impressions than this are read as this many, at the same rates.
+
+    Such a key's volume is told at the usual traffic, so that it means the same however much there is.
+    """
 
 
-_PRIOR = np.dtype([("key", "i8"), ("alpha", "f8"), ("beta", "f8"), ("most", "f8"), ("edges", "f8", INTERVALS)])
+_PRIOR = np.dtype(
+    [
+        ("key", "i8"),
+        ("alpha", "f8"),
+        ("beta", "f8"),
+        ("edges", "f8", INTERVALS),
+        ("most_impressions", "f8"),
+        ("most_evidence", "f8", HORIZONS),
+        ("follows_traffic", "?"),
+        ("standardised", "?"),  # its rates are relative to those of the users and ads that it had
+    ],
+    align=True,
+)
 
 
 class Offsets(NamedTuple):
@@ -67,9 +84,10 @@ class CountEncoder:
         encodings: Sequence[CountEncoding],
         ages_seconds: tuple[float, float],
         count_unit: float,
+        usual_traffic: float = 1.0,
     ) -> None:
         """`priors` come with their key's position in a reading. `count_unit` is how many impressions count as one."""
-        self.priors = [prior for _, prior in priors]
+        self.priors, self._usual_traffic = [prior for _, prior in priors], usual_traffic
         self.keys = 1 + max((key for key, _ in priors), default=0)  # that a reading must have
         self.width = 1  # the first entry says that the count is unknown
         offsets = {}
@@ -77,16 +95,24 @@ class CountEncoder:
             if name in encodings:
                 offsets[str(name)] = self.width
                 self.width += width
-        table = np.array(
-            [(key, p.alpha, p.beta, p.most_impressions, interval_edges(p.edges)) for key, p in priors], _PRIOR
-        )
+        table = np.array([_row(key, prior) for key, prior in priors], _PRIOR)
         youngest, oldest = map(float, ages_seconds)
         self.encoding = Encoding(table, Offsets(**offsets), (youngest, oldest), float(count_unit))
 
-    def encode(self, counts: Floats) -> Floats:
-        """[rows, keys, READING] to [rows, priors × width]."""
+    def traffic_scales(self, totals: Floats) -> Array:
+        """From readings of all traffic [viewers, READING]: the usual traffic over the last day's.
+
+        It moves in steps, so that a worker can keep a cell's dictionary while other cells are counted.
+        """
+        ratios = self._usual_traffic / (totals[:, IMPRESSIONS + DAY] + self._usual_traffic / 16)
+        scales: Array = np.exp2(np.round(4 * np.log2(ratios, dtype=np.float64)) / 4)
+        return scales
+
+    def encode(self, counts: Floats, totals: Floats | None = None) -> Floats:
+        """[rows, keys, READING] to [rows, priors × width]. `totals` has a row for each row, or one for all."""
+        scales = np.ones(len(counts)) if totals is None else np.resize(self.traffic_scales(totals), len(counts))
         weights = np.empty((len(counts), len(self.priors), self.width), np.float32)
-        _encode(counts, self.encoding, weights)
+        _encode(counts, scales, self.encoding, weights)
         return weights.reshape(len(counts), len(self.priors) * self.width)
 
     def log_odds(self) -> Array:
@@ -95,8 +121,17 @@ class CountEncoder:
         return np.tile(np.arange(self.width) == (smoothed or -1), len(self.priors))
 
 
+def _row(key: int, prior: Prior) -> Array:
+    row = np.zeros((), _PRIOR)
+    row["key"], row["alpha"], row["beta"], row["edges"] = key, prior.alpha, prior.beta, interval_edges(prior.edges)
+    row["most_impressions"], row["most_evidence"] = prior.most_impressions, prior.most_evidence or math.inf
+    row["follows_traffic"] = prior.most_evidence is not None
+    row["standardised"] = prior.most_evidence is not None and not any(name.startswith("ad.") for name in prior.key)
+    return row
+
+
 @kernel
-def _encode(counts: Floats, encoding: Encoding, weights: Floats) -> None:
+def _encode(counts: Floats, scales: Array, encoding: Encoding, weights: Floats) -> None:
     for index in range(len(encoding.priors)):
         prior, empty = encoding.priors[index], -1
         for row in range(len(counts)):
@@ -105,13 +140,13 @@ def _encode(counts: Floats, encoding: Encoding, weights: Floats) -> None:
                 for entry in range(len(out)):
                     out[entry] = weights[empty, index, entry]
                 continue
-            encode_reading(reading, prior, encoding, out)
+            encode_reading(reading, scales[row], prior, encoding, out)
             empty = row if reading[IMPRESSIONS] == 0 else empty
 
 
 @step
-def encode_reading(reading: Floats, prior: Any, encoding: Encoding, out: Floats) -> None:
-    offsets = encoding.offsets
+def encode_reading(reading: Floats, traffic_scale: float, prior: Any, encoding: Encoding, out: Floats) -> None:
+    offsets, scale = encoding.offsets, traffic_scale if prior.follows_traffic else 1.0
     for entry in range(len(out)):
         out[entry] = 0
     if reading[IMPRESSIONS] < 0:
@@ -119,6 +154,13 @@ def encode_reading(reading: Floats, prior: Any, encoding: Encoding, out: Floats)
         return
     for horizon in range(HORIZONS):
         shown, clicks = np.float64(reading[IMPRESSIONS + horizon]), np.float64(reading[CLICKS + horizon])
+        expected = np.float64(reading[EXPECTED + horizon])
+        if shown > prior.most_evidence[horizon]:
+            share = prior.most_evidence[horizon] / shown
+            shown, clicks, expected = share * shown, share * clicks, share * expected
+        if prior.standardised and expected > 0:
+            usual = shown * prior.alpha / (prior.alpha + prior.beta)
+            clicks, expected = min(clicks * usual / expected, shown), usual
         a, b = prior.alpha + clicks, prior.beta + shown - clicks
         if horizon == 0 and offsets.masses:
             write_masses(a, b, prior.edges, out[offsets.masses :])
@@ -130,15 +172,18 @@ def encode_reading(reading: Floats, prior: Any, encoding: Encoding, out: Floats)
             break
         if offsets.smoothed:
             out[offsets.smoothed + 2 * horizon] = _log(a * prior.beta / (b * prior.alpha))
-            out[offsets.smoothed + 2 * horizon + 1] = _log(1 + min(shown, prior.most) / encoding.count_unit) / 4
+        if offsets.smoothed and not (prior.follows_traffic and horizon == LIFETIME):  # which only ever grows
+            volume = min(scale * reading[IMPRESSIONS + horizon], prior.most_impressions, prior.most_evidence[horizon])
+            out[offsets.smoothed + 2 * horizon + 1] = _log(1 + volume / encoding.count_unit) / 4
         if offsets.raw:
             out[offsets.raw + horizon] = clicks / shown
         if offsets.surprise:
-            out[offsets.surprise + horizon] = surprise(shown, clicks, reading[EXPECTED + horizon], 2.0)
+            out[offsets.surprise + horizon] = surprise(shown, clicks, expected, 2.0)
     if offsets.recency and reading[IMPRESSIONS] > 0:
         out[offsets.recency] = 1
         out[offsets.recency + 1] = log_age(reading[SINCE_FIRST], encoding.ages_seconds)
-        out[offsets.recency + 2] = log_age(reading[SINCE_LAST], encoding.ages_seconds)
+        if not prior.follows_traffic:  # the busier a key, the shorter the time since its last impression
+            out[offsets.recency + 2] = log_age(reading[SINCE_LAST], encoding.ages_seconds)
 
 
 @step

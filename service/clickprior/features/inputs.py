@@ -9,8 +9,9 @@ from pydantic import BaseModel
 from clickprior.arrays import Array, Floats, Tokens
 from clickprior.attributes.fields import Fields, SideValues
 from clickprior.counts.counting import Readings
-from clickprior.counts.keys import Key, Keys
+from clickprior.counts.keys import AD, Key, Keys
 from clickprior.features.calendar import Calendar, hours_of_week
+from clickprior.features.correction import Correction, corrections
 from clickprior.features.counts import CountEncoder, CountEncoding, Prior
 from clickprior.features.history import encode_history
 from clickprior.features.numbers import BUCKETS, NumberEncoding, encode_numbers
@@ -29,7 +30,10 @@ class FeatureSpec(BaseModel):
     history: bool
     ages_seconds: tuple[float, float]  # the youngest and oldest that training saw
     count_unit: float = 1.0  # how many impressions count as one, if the log was sampled
+    usual_traffic: float = 1.0  # the impressions of a day, decayed as a cell's are, in the training rows
     calendar: Calendar = Calendar()
+    correction: Correction | None = None  # measured last, on the calibrated network
+    reads_missing: bool = False  # whether a missing value has a count, as it had in format 1
 
 
 class SideInputs(NamedTuple):
@@ -47,12 +51,19 @@ class LiveInputs(NamedTuple):
     history_features: Floats  # [viewers, HISTORY_FEATURES, ads]
 
 
+class PairCounts(NamedTuple):
+    """The inputs of a viewer with an ad that change with every event."""
+
+    dictionaries: Floats  # [pairs, keys with an ad column × width]
+    corrections: Floats  # [pairs, CORRECTION]
+
+
 class Inputs(NamedTuple):
     viewer: SideInputs
     live: LiveInputs
     ad: SideInputs
     pair: SideInputs
-    pair_counts: Floats  # [rows, keys with an ad column × width]
+    pair_counts: PairCounts
 
 
 class Features:
@@ -63,7 +74,7 @@ class Features:
         # What the network embeds of the viewer: the columns that are sent, and those worked out from the time.
         self.embedded_viewer_side = replace(self.viewer_side, tokens=self.viewer_side.tokens + spec.calendar.columns)
         self._week = spec.calendar.week
-        self.keys = Keys(spec.keys, self.viewer_side, self.ad_side)
+        self.keys = Keys(spec.keys, self.viewer_side, self.ad_side, reads_missing=spec.reads_missing)
         priors = [(spec.keys.index(prior.key), prior) for prior in spec.priors]
         self.viewer_counts, self.pair_counts = (
             CountEncoder(
@@ -71,6 +82,7 @@ class Features:
                 spec.count_encodings,
                 spec.ages_seconds,
                 spec.count_unit,
+                spec.usual_traffic,
             )
             for by_ad in (False, True)
         )
@@ -108,10 +120,16 @@ class Features:
 
     def live(self, readings: Readings) -> LiveInputs:
         return LiveInputs(
-            self.viewer_counts.encode(readings.counts[: len(readings.history)]),
+            self.viewer_counts.encode(readings.counts[: len(readings.history)], readings.total),
             self.vocabulary.rows(readings.history),
             encode_history(readings.history_counts, self.viewer_counts.encoding.ages_seconds),
         )
+
+    def of_pairs(self, readings: Readings) -> PairCounts:
+        """For one viewer and many ads, or for a viewer with each ad."""
+        owners = np.arange(len(readings.counts)) % max(len(readings.total), 1)
+        found = corrections(self.spec.correction, readings.counts[:, AD], readings.total, owners)
+        return PairCounts(self.pair_counts.encode(readings.counts, readings.total), found)
 
     def inputs(self, viewer: SideValues, ad: SideValues, pair: SideValues, times: Array, readings: Readings) -> Inputs:
         return Inputs(
@@ -119,5 +137,5 @@ class Features:
             live=self.live(readings),
             ad=self.ad(ad),
             pair=self.pair(pair),
-            pair_counts=self.pair_counts.encode(readings.counts),
+            pair_counts=self.of_pairs(readings),
         )

@@ -4,16 +4,18 @@ import os
 import signal
 import socket
 import sys
+from contextlib import suppress
 from ipaddress import ip_address
 from tempfile import TemporaryDirectory
 
 import uvicorn
 
-from clickprior.errors import InputError
+from clickprior.errors import InputError, Unavailable
 from clickprior.files import locate
 from clickprior.http import logs
 from clickprior.settings import Settings
 from clickprior.store import with_store
+from clickprior.store.metadata import read_metadata
 
 
 def check(settings: Settings) -> None:
@@ -32,7 +34,8 @@ def check(settings: Settings) -> None:
         raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port.") from None
     for url in (settings.model_store, settings.event_log_url):
         locate(url)
-    with_store(settings, lambda store: store.read([]))
+    with suppress(Unavailable):  # scoring goes on without the store, but not with one of another format
+        with_store(settings, read_metadata)
 
 
 def serve(settings: Settings) -> None:

@@ -1,4 +1,4 @@
 """Bringing what an earlier release stored up to date. Nothing else knows the old layouts.
 
-May import: `store`.
+May import: `counts`, `store`.
 """

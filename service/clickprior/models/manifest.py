@@ -64,6 +64,7 @@ def _upgraded(plain: dict[str, Any]) -> dict[str, Any]:
         return plain
     features = dict(plain["features"])
     features["count_unit"] = features.pop("grain", 1.0)
+    features["reads_missing"] = True
     return plain | {"features": features}
 
 

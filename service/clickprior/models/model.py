@@ -11,7 +11,7 @@ from clickprior.arrays import Array, Floats, take
 from clickprior.attributes.fields import SideValues
 from clickprior.counts.counting import Readings
 from clickprior.errors import ModelError
-from clickprior.features.inputs import Features, SideInputs
+from clickprior.features.inputs import Features, PairCounts, SideInputs
 from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.manifest import AD_GRAPH, GRAPH, VIEWER_GRAPH, VOCABULARY, Manifest
 from clickprior.models.positions import SlotTerms
@@ -20,7 +20,7 @@ from clickprior.models.positions import SlotTerms
 AD_INPUTS = ["ad_rows", "ad_items", "ad_weights", "ad_numbers"]
 VIEWER_INPUTS = ["viewer_rows", "viewer_items", "viewer_weights", "viewer_numbers"]
 VIEWER_INPUTS += ["viewer_counts", "viewer_history", "viewer_recollections"]
-PAIR_INPUTS = ["owners", "pair_counts"]
+PAIR_INPUTS = ["owners", "pair_counts", "pair_corrections"]
 PAIR_FIELD_INPUTS = ["pair_rows", "pair_items", "pair_weights", "pair_numbers"]
 PASS_ADS = 400
 """More than this at once, and the network's activations leave the processor's cache."""
@@ -90,7 +90,7 @@ class Model:
         owners: Array,
         ad_outputs: list[Array],
         ad_rows: Array,
-        pair_counts: Floats,
+        pair_counts: PairCounts,
         pair: SideInputs | None = None,
         positions: Array | None = None,
     ) -> Floats:
@@ -108,7 +108,7 @@ class Model:
         for start, stop in pairwise(len(ad_rows) * index // passes for index in range(passes + 1)):
             ads = [table.take(ad_rows[start:stop], axis=0) for table in ad_outputs]
             fields = [part[start:stop] for part in pair_fields]
-            inputs = [owners[start:stop], pair_counts[start:stop], *viewer_outputs, *ads, *fields]
+            inputs = [owners[start:stop], *take(pair_counts, slice(start, stop)), *viewer_outputs, *ads, *fields]
             scores += self.graph.run(inputs, self.graph.outputs)
         probabilities = np.concatenate(scores) if passes > 1 else scores[0]
         if positions is None or not self.manifest.position_terms:
@@ -131,9 +131,9 @@ class Model:
     ) -> list[Array]:
         """Of the main graph: for one viewer and many ads, or for a viewer with each ad."""
         owners = np.arange(len(ads.tokens)) % len(viewers.tokens)
-        pair_counts = self.features.pair_counts.encode(readings.counts)
+        pair_counts = self.features.of_pairs(readings)
         pair_fields = self._pair_fields(self.features.pair(pair) if pair else None, len(owners))
-        return [owners, pair_counts, *self.viewer_tower(viewers, readings, times), *self.ad_tower(ads), *pair_fields]
+        return [owners, *pair_counts, *self.viewer_tower(viewers, readings, times), *self.ad_tower(ads), *pair_fields]
 
     def score(
         self,

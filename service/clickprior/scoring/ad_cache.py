@@ -38,7 +38,7 @@ class AdCache:
         self._row_bytes = 500 + sum(output.nbytes for output in self.outputs)
         self._sent_bytes = 0
         self.revision = 0  # rises whenever a row changes
-        self.count_encoder = CachedEncoder(model.features.pair_counts)
+        self.count_encoder = CachedEncoder(model.features)
 
     def __len__(self) -> int:
         return len(self.sent)

@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.arrays import Tokens
+from clickprior.arrays import Array, Tokens
 from clickprior.counts.batch import BatchCells, cell_names, stale_names, viewer_names
+from clickprior.counts.cells import CELL
 from clickprior.counts.keys import USER
 from clickprior.counts.records import Records, split
 from clickprior.scoring.batch import Batch
 from clickprior.scoring.shared_reads import SharedReads
-from clickprior.store import names
+from clickprior.store import names, totals
 
 FRESH_SECONDS = 0.9
 """How long a worker keeps an ad's counts and attributes. A user's counts are read for every request."""
 MAX_RECORDS = 500_000
 _UNREAD = Records()
+_TOTAL_NAMES = names.records(totals.TOTAL + np.arange(names.SHARDS, dtype=np.uint64))
 
 
 class Found(NamedTuple):
@@ -30,6 +32,7 @@ class Lookup:
     def __init__(self, reads: SharedReads) -> None:
         self._reads = reads
         self._shared, self._users = Records(), Records()
+        self._total, self._total_read_at = np.zeros(1, CELL), 0.0
 
     def _shared_records(self) -> Records:
         if len(self._shared) > MAX_RECORDS:
@@ -49,12 +52,15 @@ class Lookup:
         records = names.records(np.concatenate([cells[USER, :viewers], stale]))
         user_ids = batch.incomplete_users()
         ad_names = map(ads.catalogue.names.__getitem__, entries.tolist())
-        stored = await self._reads.read([*records, *ad_names, *map(names.user, user_ids)])
+        total_names = _TOTAL_NAMES if self._total_read_at <= fresh_since else []
+        stored = await self._reads.read([*records, *ad_names, *total_names, *map(names.user, user_ids)])
         waited_seconds, degraded = time.monotonic() - started, stored is None
         if stored and len(stale):
             shared.load(stale, stored[viewers : len(records)], started)
         if stored and len(entries):
             ads.catalogue.update(entries, stored[len(records) : len(records) + len(entries)], started)
+        if stored and total_names:
+            self._keep_total(totals.total_of(stored[len(records) + len(entries) :][: len(total_names)]), started)
 
         ads.encode(batch.ad_rows)
         renamed = ads.revision != revision
@@ -72,7 +78,9 @@ class Lookup:
         if stored:
             self._users.load(viewer_names(viewers), stored[:viewers], time.monotonic())
         users = self._users if stored else _UNREAD
-        found = BatchCells(keys.table, cells, batch.owners, batch.times, viewer_hashes, shared.arrays, users.arrays)
+        found = BatchCells(
+            keys.table, cells, batch.owners, batch.times, viewer_hashes, shared.arrays, users.arrays, self._total
+        )
         return Found(batch, found, degraded, waited_seconds)
 
     async def _read_into(self, shared: Records, stale: Tokens) -> bool:
@@ -81,6 +89,11 @@ class Lookup:
             shared.load(stale, stored, started)
         return stored is not None
 
-    def take_over(self, changed: Tokens, records: Records, read_at: float) -> None:
+    def _keep_total(self, total: Array, read_at: float) -> None:
+        if read_at >= self._total_read_at:
+            self._total, self._total_read_at = total, read_at
+
+    def take_over(self, changed: Tokens, records: Records, total: Array, read_at: float) -> None:
         """Shared records that this worker has just counted, so that its own events show at once."""
         self._shared_records().load(changed, split(*records.cells(changed)), read_at)
+        self._keep_total(total, read_at)

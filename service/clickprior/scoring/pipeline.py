@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.arrays import Floats
+from clickprior.arrays import Array, Floats
 from clickprior.counts import batch as batch_counts
 from clickprior.counts.counting import Readings
 from clickprior.models.model import Model
@@ -23,7 +23,8 @@ WARM_SECONDS, WARM_ADS = 1.0, 32
 
 class ScoredBatch(NamedTuple):
     batch: Batch
-    readings: Readings  # of the viewers, and of the ads if they were asked for
+    readings: Readings  # of the viewers
+    cells: Array | None  # [keys, ads], if they were asked for
     scores: Floats
     degraded: bool
     stage_seconds: dict[str, float]
@@ -36,7 +37,7 @@ class Pipeline:
         self._ad_caches: dict[Model, AdCache] = {}
 
     async def score(
-        self, model: Model, requests: Sequence[ScoringRequest], *, read_ads: bool = False, in_thread: bool = False
+        self, model: Model, requests: Sequence[ScoringRequest], *, with_cells: bool = False, in_thread: bool = False
     ) -> ScoredBatch:
         """Each request has at least one ad. A `FieldError` comes before any waiting."""
         started = time.perf_counter()
@@ -46,9 +47,13 @@ class Pipeline:
         batch = found.batch
 
         places = batch_counts.locate(found.cells)
-        readings = batch_counts.read(found.cells, places, len(batch.ad_rows) if read_ads else len(requests))
-        pair_counts = batch.ads.count_encoder.encode(found.cells, places)
+        readings = batch_counts.read(
+            found.cells,
+            places,
+        )
+        pair_counts = batch.ads.count_encoder.encode(found.cells, places, readings)
         pair = model.features.pair(batch.pairs) if batch.pairs else None
+        cells = batch_counts.copies(found.cells, places) if with_cells else None
         prepared = time.perf_counter()
 
         def network() -> Floats:
@@ -63,7 +68,7 @@ class Pipeline:
             "features": prepared - started - found.waited_seconds,
             "network": time.perf_counter() - prepared,
         }
-        return ScoredBatch(batch, readings, scores, found.degraded, stage_seconds)
+        return ScoredBatch(batch, readings, cells, scores, found.degraded, stage_seconds)
 
     def _ad_cache(self, model: Model) -> AdCache:
         if self._catalogue.full:

@@ -11,7 +11,7 @@ from clickprior.errors import InputError, ModelError
 from clickprior.store import names
 from clickprior.store.base import CompareAndSet, Store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Of everything in a store: names, cells, event states, catalogue entries and this record."""
 MAX_KEYS = 63
 
@@ -46,7 +46,8 @@ class Metadata(BaseModel):
     @classmethod
     def parse(cls, stored: bytes) -> "Metadata":
         if (version := decode(stored)["format_version"]) != FORMAT_VERSION:
-            raise InputError(f"The store has format {version}, and this clickprior reads {FORMAT_VERSION}. Upgrade.")
+            remedy = "Stop the old service, and run `clickprior migrate`." if version < FORMAT_VERSION else "Upgrade."
+            raise InputError(f"The store has format {version}, and this clickprior reads {FORMAT_VERSION}. {remedy}")
         return cls.model_validate_json(stored)
 
     def count_from_now(self, keys: Sequence[Key]) -> None:

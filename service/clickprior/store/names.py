@@ -34,7 +34,7 @@ def shard_of(name: bytes) -> bytes:
     return name[: name.index(b"}") + 1]
 
 
-_RECORDS = np.array([(prefix + b"c", 0) for prefix in _PREFIXES], [("start", "S9"), ("name", ">u8")])
+_RECORDS = np.array([(prefix + b"n", 0) for prefix in _PREFIXES], [("start", "S9"), ("name", ">u8")])
 
 
 def records(names: ArrayLike) -> list[bytes]:

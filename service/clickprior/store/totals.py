@@ -11,14 +11,13 @@ import numpy as np
 
 from clickprior.arrays import Array, Tokens
 from clickprior.attributes.values import token
-from clickprior.counts.cells import CELL, HALF_LIVES_SECONDS
+from clickprior.counts.cells import CELL, HOUR
+from clickprior.counts.counting import Events
 from clickprior.counts.records import Records
 from clickprior.schemas import Outcomes, Shadowing
 from clickprior.store import names
 from clickprior.store.base import Append, Store
 from clickprior.store.names import SHARDS
-
-_HOUR = HALF_LIVES_SECONDS.index(3600.0)
 
 
 class Kind(NamedTuple):
@@ -81,17 +80,20 @@ async def _read_copies(store: Store, record: int) -> list[bytes | None]:
     return await store.read(names.records(copies(record, store)))
 
 
-def for_events(cells: Array, shards: Tokens, versions: Tokens, scores: Array) -> tuple[Tokens, Array]:
+def for_events(events: Events, traffic: Array, shards: Tokens, versions: Tokens, scores: Array) -> tuple[Tokens, Array]:
     """What events add to the total, and to the record of the version that scored them, if that is not 0."""
     has_score = versions != 0
-    scored, loss = _SCORED.like(cells[has_score]), _LOSS.like(cells[has_score])
+    cells = np.zeros(np.count_nonzero(has_score), CELL)
+    cells["first"] = cells["last"] = events.time[has_score]
+    cells["impressions"], cells["clicks"] = events.impressions[has_score, None], events.clicks[has_score, None]
+    scored, loss = _SCORED.like(cells), _LOSS.like(cells)
     shown, score = scored["impressions"][:, :1], scores[has_score, None].clip(1e-7, 1 - 1e-7)
     scored["predicted_clicks"] = shown * score
     # An impression is charged as a non-click, and its click pays the difference.
     loss["log_loss"] = np.where(shown > 0, -np.log1p(-score), np.log1p(-score) - np.log(score))
     version_copies = versions[has_score] + shards[has_score]
     records = np.concatenate([np.uint64(TOTAL) + shards, version_copies, version_copies])
-    added = [kind.view(CELL) for kind in (TRAFFIC.like(cells), scored, loss)]
+    added = [kind.view(CELL) for kind in (TRAFFIC.like(traffic), scored, loss)]
     return records, np.concatenate(added, dtype=CELL, casting="no")
 
 
@@ -125,7 +127,7 @@ def _outcomes(scored: Array | None, loss: Array | None) -> Outcomes | None:
         predicted_clicks=predicted[0],
         log_loss=loss["log_loss"][0] / max(impressions[0], 1),
         calibration=predicted[0] / clicks[0] if clicks[0] else None,
-        recent_calibration=predicted[_HOUR] / clicks[_HOUR] if clicks[_HOUR] > 1e-6 else None,
+        recent_calibration=predicted[HOUR] / clicks[HOUR] if clicks[HOUR] > 1e-6 else None,
     )
 
 

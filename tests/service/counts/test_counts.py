@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from clickprior.counts import cells
 from clickprior.counts.counting import AGE, SEEN, Counts, Events
+from clickprior.counts.influence import MOST_IMPRESSIONS
 from clickprior.counts.keys import AD, ALWAYS, HISTORY, USER, Keys, sides_for
 from clickprior.counts.records import KEPT_PER_KEY
 
@@ -40,11 +41,17 @@ def test_counts_in_any_order_equal_a_plain_loop(showings, random):
     found = read(events, now).counts[0]
     for key, matches in ((USER, lambda u, a: u == 0), (AD, lambda u, a: a == 0), (HISTORY, lambda u, a: u == a == 0)):
         own = [(time, clicked) for time, user, ad, clicked in showings if matches(user, ad)]
+        shares = np.ones(len(own))
+        if key == AD:  # a user's many impressions count as a few
+            users = [user for _, user, ad, _ in showings if ad == 0]
+            shares = np.array([min(1, MOST_IMPRESSIONS / users.count(user)) for user in users])
         for horizon, half_life in enumerate(cells.HALF_LIVES_SECONDS):
-            left = [0.5 ** ((now - time) / half_life) for time, _ in own]
+            left = shares * [0.5 ** ((now - time) / half_life) for time, _ in own]
             clicks = sum(share for share, (_, clicked) in zip(left, own, strict=True) if clicked)
             assert found[key, cells.IMPRESSIONS + horizon] == pytest.approx(sum(left), rel=1e-5, abs=1e-9)
-            assert found[key, cells.CLICKS + horizon] == pytest.approx(clicks, rel=1e-5, abs=1e-9)
+            if key != AD or sum(clicked for *_, clicked in showings) < 2:
+                assert found[key, cells.CLICKS + horizon] == pytest.approx(clicks, rel=1e-5, abs=1e-9)
+            assert found[key, cells.CLICKS + horizon] <= clicks * (1 + 1e-5) + 1e-9
         if own:
             assert found[key, [cells.SINCE_FIRST, cells.SINCE_LAST]].tolist() == [now - min(own)[0], now - max(own)[0]]
 
@@ -54,6 +61,22 @@ def test_expected_clicks_ignore_the_order_within_a_period(showings, random):
     events = sorted(events_of([(time // 200, *rest) for time, *rest in showings]))
     shuffled = sorted(events, key=lambda event: (event[0] // cells.SETTLE_SECONDS, random.random()))
     np.testing.assert_allclose(read(shuffled, 2000).counts, read(events, 2000).counts, rtol=1e-5)
+
+
+@given(SHOWINGS, st.randoms())
+def test_lifetime_totals_are_exact_whatever_is_withheld(showings, random):
+    events, counts = events_of(showings * 3), Counts(KEYS)
+    random.shuffle(events)
+    counts.count(as_events(events))
+    clicks = sum(event[3] for event in events)
+    assert cells.lifetime_totals(counts.total[0], shared=True) == (len(events) - clicks, clicks)
+
+
+def test_a_user_who_clicks_on_every_ad_adds_few_clicks_to_the_total():
+    honest = events_of([(0, user, 0, user % 50 == 0) for user in range(1, 5001)])
+    counts = Counts(KEYS)
+    counts.count(as_events(honest + events_of([(1000 + ad, 0, ad, True) for ad in range(1, 301)])))
+    assert 100 < counts.total[0]["clicks"][cells.LIFETIME] < 120
 
 
 def test_a_user_is_expected_to_click_at_the_ads_rate():

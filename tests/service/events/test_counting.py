@@ -99,4 +99,4 @@ def test_only_ads_and_totals_are_kept_for_ever_and_records_stay_short(any_store,
     with_store(any_store, write)
     client = shared_redis[0].client
     assert sum(client.ttl(name) == -1 for name in client.keys()) == 4 + 2  # the ads, the total and the ledger
-    assert max(client.strlen(name) for name in client.keys()) <= 144 * 5 * 1.5
+    assert max(client.strlen(name) for name in client.keys()) <= 160 * 5 * 1.5

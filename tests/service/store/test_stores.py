@@ -96,6 +96,6 @@ def test_values_expire(any_store):
 
 
 def test_a_store_of_a_newer_format_is_refused(any_store):
-    with_store(any_store, lambda store: store.commit([CompareAndSet(names.METADATA, b"", b'{"format_version": 2}')]))
-    with pytest.raises(InputError, match="format 2"):
+    with_store(any_store, lambda store: store.commit([CompareAndSet(names.METADATA, b"", b'{"format_version": 3}')]))
+    with pytest.raises(InputError, match="format 3"):
         with_store(any_store, amend)

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from clickprior.arrays import take
-from clickprior.counts.counting import Readings
 from clickprior.errors import ModelError
 from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.manifest import AD_GRAPH, GRAPH, VIEWER_GRAPH, VOCABULARY
@@ -125,18 +124,18 @@ def _graphs(network: Network, example: InputTensors) -> list[_Graph]:
         ad = SideTensors(*inputs)
         return *network.ad_tower(ad), network.ad(ad, network.categories).gate
 
-    def main_graph(owners: Tensor, pair_counts: Tensor, *rest: Tensor) -> Tensor:
+    def main_graph(owners: Tensor, counts: Tensor, corrections: Tensor, *rest: Tensor) -> Tensor:
         """`owners` [pairs] says which viewer each pair has."""
         split = -len(SideTensors._fields)
         outputs, pair = rest[:split], SideTensors(*rest[split:])
         of_viewers, of_ads = outputs[: len(viewer_names)], outputs[len(viewer_names) :]
         of_owners = tuple(output.index_select(0, owners) for output in of_viewers)
-        return network.calibrate(network.logit(of_owners, of_ads, pair, pair_counts))
+        return torch.sigmoid(network.served_logit(of_owners, of_ads, pair, counts, corrections))
 
     viewer_inputs = dict(zip(VIEWER_INPUTS, [*example.viewer, *example.live], strict=True))
     ad_inputs = dict(zip(AD_INPUTS, example.ad, strict=True))
     owners = torch.arange(len(example.pair_counts))
-    main_inputs = dict(zip(PAIR_INPUTS, [owners, example.pair_counts], strict=True))
+    main_inputs = dict(zip(PAIR_INPUTS, [owners, example.pair_counts, example.corrections], strict=True))
     main_inputs.update(zip(viewer_names, viewer_outputs, strict=True))
     main_inputs.update(zip(ad_names, ad_outputs, strict=True))
     main_inputs.update(zip(PAIR_FIELD_INPUTS, example.pair, strict=True))
@@ -162,15 +161,15 @@ def export(learner: Learner, folder: Path, sample: Window) -> None:
 
 def request_gap(learner: Learner, model: Model, window: Window) -> float:
     """The most that ONNX differs from torch when every row's ad is shown to the first row's viewer."""
-    rows, (counts, history, history_counts) = window
+    rows, counts = window.rows, window.readings.counts
     by_ad = learner.features.keys.table["by_ad"][:, None]
     counts = np.where(by_ad, counts, counts[:1])
-    readings = Readings(counts, history[:1], history_counts[:1])
+    readings = window.readings.with_viewers(slice(1))._replace(counts=counts)
     served = model.score(take(rows.viewer, slice(1)), rows.ad, readings, rows.pair, rows.time[:1])
 
     first = np.zeros(len(rows.time), int)
     repeated_rows = rows._replace(viewer=take(rows.viewer, first), time=rows.time[first])
-    repeated_readings = Readings(counts, history[first], history_counts[first])
+    repeated_readings = readings.with_viewers(first)
     trained = learner.probabilities(Window(repeated_rows, repeated_readings))
     return float(np.abs(served - trained).max())
 

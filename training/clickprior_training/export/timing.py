@@ -16,11 +16,11 @@ def scoring_seconds(fitting: Fitting) -> float:
     """The median for one request of 100 ads, whose outputs are cached."""
     window = fitting.dataset.validation_window
     rows, readings = take(window, np.arange(100) % len(window.rows.time))
-    readings = readings._replace(history=readings.history[:1], history_counts=readings.history_counts[:1])
+    readings = readings.with_viewers(slice(1))
     blank = Metrics(evaluated_on="", rows={}, slices={})
     with TemporaryDirectory() as folder, as_candidate(fitting, blank, ModelStore(folder)) as model:
         viewer = take(rows.viewer, slice(1))
-        owners, pair_counts = model.inputs(viewer, rows.ad, readings)[:2]
+        owners, pair_counts = np.zeros(100, np.int64), model.features.of_pairs(readings)
         ad_outputs, ad_rows = model.ad_tower(rows.ad), np.arange(100)
 
         def score() -> None:

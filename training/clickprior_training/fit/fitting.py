@@ -19,6 +19,7 @@ from torch import Tensor
 from clickprior.arrays import Array, take
 from clickprior.errors import ModelError
 from clickprior_training.config import Config
+from clickprior_training.fit import robustness
 from clickprior_training.fit.calibration import fit_platt, log_losses
 from clickprior_training.fit.checkpoints import CheckpointFile, Cursor, CurvePoint
 from clickprior_training.fit.effects.correction import correct
@@ -134,8 +135,10 @@ class Fitting:
         network.load_state_dict(best)
         if self.learner.config.model.effects and not trained:  # a parent's effects do until the newest rows are in
             correct(self.learner, self.dataset.recent(self.dataset.train.stop), validation)
-            self._calibrate(validation)
+        robustness.fit_unknown_values(self.learner, self.dataset.recent(self.dataset.train.stop))
+        self._calibrate(validation)
         self._calibrate_outages(validation)
+        robustness.fit_correction(self.learner, validation, held_out=True)
         self._fit_slots(self.dataset.validation.stop, validation)
 
     def _resume(self, checkpoint: CheckpointFile, optimiser: Optimiser) -> tuple[Cursor, dict[str, Tensor]]:
@@ -160,13 +163,16 @@ class Fitting:
         for _ in self.one_pass(rows, "Newest rows", optimiser, Cursor()):
             pass
         optimiser.use_average()
+        recent = self.dataset.recent(rows.stop)
         if self.learner.config.model.effects:
-            correct(self.learner, self.dataset.recent(rows.stop))
+            correct(self.learner, recent)
+        robustness.fit_unknown_values(self.learner, recent)
         newest = self.dataset.newest(rows.stop)
         self._calibrate(newest, slope=float(self.learner.network.calibration[0]))
         since = self.dataset.log.time_of(rows.stop - len(self.dataset.validation))
         self._follow_sudden_change(take(newest, newest.rows.time >= since))
         self._calibrate_outages(newest)
+        robustness.fit_correction(self.learner, newest, held_out=False)
         self._fit_slots(rows.stop, newest)
 
     def one_pass(

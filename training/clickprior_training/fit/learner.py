@@ -1,5 +1,6 @@
 """A network with its features: what turns rows into logits, and grows with new ids."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from clickprior.arrays import Array, take
+from clickprior.features.correction import WEIGHT
 from clickprior.features.inputs import Features, FeatureSpec, Inputs
 from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.positions import SlotTerms
@@ -15,6 +17,7 @@ from clickprior_training.config import Config
 from clickprior_training.logs.rows import Rows
 from clickprior_training.network.inputs import InputTensors
 from clickprior_training.network.network import Network
+from clickprior_training.parallel import ranks
 from clickprior_training.replay import outages, survey
 from clickprior_training.replay.replay import Window
 
@@ -70,16 +73,45 @@ class Learner:
         return logit
 
     def logits(self, window: Window) -> Array:
-        """Before calibration, and without the position term. Unlike learning, this can use every core."""
+        """Before calibration and correction, and without the position term."""
+        return self._in_batches(self.network, window)
+
+    def _in_batches(self, function: Callable[[InputTensors], Tensor], window: Window) -> Array:
+        """Unlike learning, this can use every core."""
 
         @torch.no_grad()
         def batch(start: int) -> Array:
-            return self._logit(take(window, slice(start, start + PREDICT_ROWS))).cpu().numpy()
+            inputs = self.inputs(take(window, slice(start, start + PREDICT_ROWS)))
+            return function(InputTensors.of(inputs, self.network.device)).cpu().numpy()
 
         self.network.eval()
         with ThreadPoolExecutor(pl.thread_pool_size() // torch.get_num_threads() or 1) as pool:
             found = pool.map(batch, range(0, len(window.rows.time), PREDICT_ROWS))
             return np.concatenate([np.empty(0, np.float32), *found])
+
+    @torch.no_grad()
+    def set_mean_viewer(self, window: Window) -> None:
+        """From the first rows of a shuffled window."""
+        network = self.network.eval()
+        inputs = InputTensors.of(self.inputs(take(window, slice(PREDICT_ROWS))), network.device)
+        pair = network.pair_vectors(inputs.pair, inputs.pair_counts * (1 - network.shared_entries))
+        assert pair is not None
+        for mean, values in (
+            (network.mean_viewer, network.viewer_vectors(inputs.viewer, inputs.live)),
+            (network.mean_viewer_effects, network.effects.viewer(inputs.viewer, inputs.live, network.bias)),
+            (network.mean_pair, pair),
+        ):
+            mean.copy_(ranks.gather(values.mean(0, keepdim=True).cpu())[0])
+
+    def viewer_deviations(self, window: Window) -> Array:
+        """How far each row's logit is from that of its ad for the mean viewer."""
+
+        def deviations(inputs: InputTensors) -> Tensor:
+            all_weight = torch.zeros_like(inputs.corrections)
+            all_weight[:, WEIGHT] = 1
+            return self.network.served(inputs._replace(corrections=all_weight))
+
+        return self._in_batches(deviations, window)
 
     @property
     def stepped_terms(self) -> Array:
@@ -97,5 +129,4 @@ class Learner:
 
     def probabilities(self, window: Window) -> Array:
         """For the log's average slot."""
-        logits = torch.from_numpy(self.logits(window)).to(self.network.device)
-        return self.network.calibrate(logits).cpu().numpy()
+        return self._in_batches(lambda inputs: torch.sigmoid(self.network.served(inputs)), window)

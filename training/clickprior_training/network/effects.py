@@ -18,7 +18,7 @@ class Effects(nn.Module):
 
     A side's vector is the sum of its values' vectors. The first entry carries the viewer's own effects and the
     second the ad's, each against a one on the other side. The rest is a factorisation of the crosses.
-    `effects.correction` sets all of these, and no gradient does.
+    A field whose value is unknown adds its own term. All of these are fitted in closed form, and by no gradient.
     """
 
     trust: Tensor
@@ -26,6 +26,8 @@ class Effects(nn.Module):
     viewer_numbers: Tensor
     ad_numbers: Tensor
     pair_numbers: Tensor
+    viewer_unknown: Tensor
+    ad_unknown: Tensor
     viewer_slopes: Tensor
     pair_slopes: Tensor
 
@@ -40,6 +42,8 @@ class Effects(nn.Module):
             "viewer_numbers": (len(features.viewer_side.numbers) * WIDTH, RANK),
             "ad_numbers": (len(features.ad_side.numbers) * WIDTH, RANK),
             "pair_numbers": (len(features.pair_side.numbers) * WIDTH, RANK),
+            "viewer_unknown": (len(features.embedded_viewer_side.columns), 1),
+            "ad_unknown": (len(features.ad_side.columns), 1),
             "viewer_slopes": (viewer_counts + HISTORY_FEATURES, 1),
             "pair_slopes": (pair_counts, 1),
         }
@@ -53,7 +57,7 @@ class Effects(nn.Module):
         for buffer in self.buffers():
             buffer.zero_()
         self.trust.fill_(1)
-        self.bases[1, 0] = 1
+        self.bases[1, 0] = self.bases[0, 1] = 1
 
     def _side(self, inputs: SideTensors, numbers: Tensor, base: Tensor) -> Tensor:
         vector: Tensor = base + self.values(inputs.rows[:, 1:]).sum(1)
@@ -65,11 +69,12 @@ class Effects(nn.Module):
         """The network's bias is served here, where it is added once for a request."""
         first = torch.eye(1, RANK, device=bias.device)
         vector = self._side(inputs, self.viewer_numbers, self.bases[0] + self.trust * bias * first)
-        counts = torch.cat([live.counts, live.history_features.sum(2)], 1)
-        return vector + counts @ (self.viewer_slopes * first)
+        counts = torch.cat([live.counts, live.history_features.sum(2), inputs.unknown()], 1)
+        return vector + counts @ (torch.cat([self.viewer_slopes, self.viewer_unknown]) * first)
 
     def ad(self, inputs: SideTensors) -> Tensor:
-        return self._side(inputs, self.ad_numbers, self.bases[1])
+        second = torch.eye(2, RANK, device=self.bases.device)[1:]
+        return self._side(inputs, self.ad_numbers, self.bases[1]) + inputs.unknown() @ (self.ad_unknown * second)
 
     def with_pair(self, ad: Tensor, inputs: SideTensors) -> Tensor:
         """The ad's vector plus the pair's."""

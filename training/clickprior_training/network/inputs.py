@@ -8,6 +8,7 @@ from torch import Tensor
 
 from clickprior.arrays import Array
 from clickprior.features.inputs import Inputs
+from clickprior.features.numbers import WIDTH
 
 
 class SideTensors(NamedTuple):
@@ -23,6 +24,15 @@ class SideTensors(NamedTuple):
     items: Tensor
     weights: Tensor
     numbers: Tensor
+
+    def unknown(self) -> Tensor:
+        """[batch, ids and categories + numbers + lists]: 1 where the value is missing, or has no table row."""
+        flags = [(self.rows == 0).float()]
+        if self.numbers.shape[1]:
+            flags.append(self.numbers[:, WIDTH - 1 :: WIDTH])
+        if self.items.shape[1]:
+            flags.append((self.items.sum(2) == 0).float())
+        return torch.cat(flags, 1)
 
 
 class LiveTensors(NamedTuple):
@@ -46,6 +56,7 @@ class InputTensors(NamedTuple):
     ad: SideTensors
     pair: SideTensors
     pair_counts: Tensor
+    corrections: Tensor  # [batch, CORRECTION]
 
     @classmethod
     def of(cls, inputs: Inputs, device: torch.device) -> Self:
@@ -57,5 +68,6 @@ class InputTensors(NamedTuple):
             live=LiveTensors(*tensors(inputs.live)),
             ad=SideTensors(*tensors(inputs.ad)),
             pair=SideTensors(*tensors(inputs.pair)),
-            pair_counts=torch.from_numpy(inputs.pair_counts).to(device),
+            pair_counts=torch.from_numpy(inputs.pair_counts.dictionaries).to(device),
+            corrections=torch.from_numpy(inputs.pair_counts.corrections).to(device),
         )

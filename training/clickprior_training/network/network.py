@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from clickprior.attributes.fields import Side
+from clickprior.features.correction import SHIFT, WEIGHT
 from clickprior.features.inputs import Features
 from clickprior.features.numbers import WIDTH
 from clickprior_training.config import ModelConfig
 from clickprior_training.logs.rows import POSITIONS
 from clickprior_training.network.backbones import BACKBONES
 from clickprior_training.network.backbones.base import AD, PAIR, VIEWER, Embeddings, Outputs, Shape
-from clickprior_training.network.effects import Effects
+from clickprior_training.network.effects import RANK, Effects
 from clickprior_training.network.embedding_table import EmbeddingTable
 from clickprior_training.network.inputs import InputTensors, LiveTensors, SideTensors
 from clickprior_training.network.memory import Dictionaries, History, read_lists
@@ -94,12 +95,17 @@ class SideEmbedding(nn.Module):
 
 
 class Network(nn.Module):
-    """A service runs `viewer_tower` once for a request, `ad_tower` once for an ad, and `logit` for each pair.
+    """A service runs `viewer_tower` once for a request, `ad_tower` once for an ad, and `served_logit` for each pair.
 
     A tower's outputs are the backbone's and then, except while the network learns, the side's vector of effects.
+    The ad tower's then end with the ad's calibrated logit for the mean viewer, without the shared counts.
     """
 
     calibration: Tensor
+    shared_entries: Tensor
+    mean_viewer: Tensor
+    mean_pair: Tensor
+    mean_viewer_effects: Tensor
 
     def __init__(self, features: Features, config: ModelConfig) -> None:
         super().__init__()
@@ -122,19 +128,40 @@ class Network(nn.Module):
         self.positions = nn.Parameter(torch.zeros(POSITIONS))
         self.bias = nn.Parameter(torch.zeros(()))
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
+        shared = torch.tensor(["user.id" not in prior.key for prior in features.pair_counts.priors])
+        self.register_buffer("shared_entries", shared.float().repeat_interleave(features.pair_counts.width), False)
+        self.register_buffer("mean_viewer", torch.zeros(1, viewer_fields, size))
+        self.register_buffer("mean_pair", torch.zeros(1, pair_keys + len(pair.columns), size))
+        self.register_buffer("mean_viewer_effects", torch.zeros(1, RANK))
+        self._viewer_tokens = len(viewer.tokens)
 
-    def viewer_tower(self, viewer: SideTensors, live: LiveTensors) -> Outputs:
+    def viewer_vectors(self, viewer: SideTensors, live: LiveTensors) -> Tensor:
         vectors = [self.viewer(viewer, self.categories).vectors]
         if self.viewer_counts.fields:
             vectors.append(self.viewer_counts(live.counts))
         if self.history:
             vectors.append(self.history(live.history, live.history_features))
-        outputs = self.backbone.precompute(Embeddings(VIEWER, torch.cat(vectors, 1), viewer.rows))
+        return torch.cat(vectors, 1)
+
+    def pair_vectors(self, pair: SideTensors, pair_counts: Tensor) -> Tensor | None:
+        vectors = [self.pair_counts(pair_counts)] if self.pair_counts.fields else []
+        if self.pair:
+            vectors.append(self.pair(pair, self.categories))
+        if not vectors:
+            return None
+        return torch.cat(vectors, 1) if len(vectors) > 1 else vectors[0]
+
+    def viewer_tower(self, viewer: SideTensors, live: LiveTensors) -> Outputs:
+        outputs = self.backbone.precompute(Embeddings(VIEWER, self.viewer_vectors(viewer, live), viewer.rows))
         if self.training:
             return outputs
         return *outputs, self.effects.viewer(viewer, live, self.bias)
 
     def ad_tower(self, ad: SideTensors) -> Outputs:
+        outputs = self._ad_outputs(ad)
+        return *outputs, self._for_mean_viewer(outputs)
+
+    def _ad_outputs(self, ad: SideTensors) -> Outputs:
         history_keys = self.history.keys if self.history else None
         vectors = self.ad(ad, self.categories, history_keys).vectors
         outputs = self.backbone.precompute(Embeddings(AD, vectors, ad.rows))
@@ -142,8 +169,22 @@ class Network(nn.Module):
             return outputs
         return *outputs, self.effects.ad(ad)
 
-    def logit(self, viewer_outputs: Outputs, ad_outputs: Outputs, pair: SideTensors, pair_counts: Tensor) -> Tensor:
-        """[batch], before position and calibration. While the network learns, it is without the effects."""
+    def _for_mean_viewer(self, ad_outputs: Outputs) -> Tensor:
+        """[batch], up to a constant that all ads share."""
+        *of_backbone, ad_effects = ad_outputs
+        first_row = torch.zeros_like(ad_effects[:, 0], dtype=torch.int64)
+
+        def for_each_ad(fields: Embeddings) -> Outputs:
+            return tuple(output.index_select(0, first_row) for output in self.backbone.precompute(fields))
+
+        no_rows = torch.zeros(1, self._viewer_tokens, dtype=torch.int64, device=self.device)
+        sides = [for_each_ad(Embeddings(VIEWER, self.mean_viewer, no_rows)), tuple(of_backbone)]
+        if self.mean_pair.shape[1]:
+            sides.append(for_each_ad(Embeddings(PAIR, self.mean_pair)))
+        logit = self.effects.trust * self.backbone.finish(sides).squeeze(1) + ad_effects @ self.mean_viewer_effects[0]
+        return self._calibrated(logit)
+
+    def _logit(self, viewer_outputs: Outputs, ad_outputs: Outputs, pair: SideTensors, pair_counts: Tensor) -> Tensor:
         if self.training:
             return self._backbone_logit(viewer_outputs, ad_outputs, pair, pair_counts) + self.bias
         viewer_effects, ad_effects = viewer_outputs[-1], self.effects.with_pair(ad_outputs[-1], pair)
@@ -155,22 +196,32 @@ class Network(nn.Module):
         self, viewer_outputs: Outputs, ad_outputs: Outputs, pair: SideTensors, pair_counts: Tensor
     ) -> Tensor:
         sides = [viewer_outputs, ad_outputs]
-        vectors = [self.pair_counts(pair_counts)] if self.pair_counts.fields else []
-        if self.pair:
-            vectors.append(self.pair(pair, self.categories))
-        if vectors:
-            joined = torch.cat(vectors, 1) if len(vectors) > 1 else vectors[0]
-            sides.append(self.backbone.precompute(Embeddings(PAIR, joined)))
+        if (vectors := self.pair_vectors(pair, pair_counts)) is not None:
+            sides.append(self.backbone.precompute(Embeddings(PAIR, vectors)))
         return self.backbone.finish(sides).squeeze(1)
 
-    def forward(self, inputs: InputTensors) -> Tensor:
-        viewer_outputs = self.viewer_tower(inputs.viewer, inputs.live)
-        ad_outputs = self.ad_tower(inputs.ad)
-        return self.logit(viewer_outputs, ad_outputs, inputs.pair, inputs.pair_counts)
+    def _calibrated(self, logit: Tensor) -> Tensor:
+        return logit * self.calibration[0] + self.calibration[1]
 
-    def calibrate(self, logit: Tensor) -> Tensor:
-        slope, shift = self.calibration[0], self.calibration[1]
-        return torch.sigmoid(logit * slope + shift)
+    def served_logit(
+        self, viewer_outputs: Outputs, ad_outputs: Outputs, pair: SideTensors, pair_counts: Tensor, corrections: Tensor
+    ) -> Tensor:
+        """[batch], calibrated and corrected. The shared counts fade out as the ad's measured rate takes over."""
+        weight, shift = corrections[:, WEIGHT], corrections[:, SHIFT]
+        if len(self.shared_entries):
+            pair_counts = pair_counts * (1 - weight[:, None] * self.shared_entries)
+        logit = self._logit(viewer_outputs, ad_outputs[:-1], pair, pair_counts)
+        return self._calibrated(logit) + shift - weight * ad_outputs[-1]
+
+    def served(self, inputs: InputTensors) -> Tensor:
+        """`served_logit`, with the towers."""
+        towers = self.viewer_tower(inputs.viewer, inputs.live), self.ad_tower(inputs.ad)
+        return self.served_logit(*towers, inputs.pair, inputs.pair_counts, inputs.corrections)
+
+    def forward(self, inputs: InputTensors) -> Tensor:
+        """[batch], before position, calibration and correction. While the network learns, it has no effects."""
+        viewer_outputs = self.viewer_tower(inputs.viewer, inputs.live)
+        return self._logit(viewer_outputs, self._ad_outputs(inputs.ad), inputs.pair, inputs.pair_counts)
 
     @property
     def device(self) -> torch.device:

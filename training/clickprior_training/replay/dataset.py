@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from clickprior.arrays import join, take
+from clickprior.counts.cells import DAY, IMPRESSIONS
 from clickprior.counts.keys import Keys, with_builtins
 from clickprior.errors import InputError
 from clickprior.features.counts import Prior
@@ -158,7 +159,13 @@ class Dataset:
         self.look_ahead()
         self._replay.seek(self.train.stop)
         least_strength = SAMPLED_SMOOTHING * self.count_unit if self.count_unit > 1 else 0.0
-        return ranks.gather(survey.fit_priors(self._replay.counts, self.config.keys, least_strength))[0]
+        priors = survey.fit_priors(self._replay.counts, self.config.keys, least_strength)
+        return ranks.gather([survey.with_most_evidence(prior, self.keys, self.look_ahead()) for prior in priors])[0]
+
+    @cached_property
+    def usual_traffic(self) -> float:
+        traffic = self.look_ahead().readings.total[:, IMPRESSIONS + DAY]
+        return ranks.gather(float(np.median(np.append(traffic, 1.0).clip(1))))[0]
 
     def features(self, config: Config) -> tuple[FeatureSpec, range]:
         """The features that a config asks for, and the training rows that are left for the network."""
@@ -182,6 +189,7 @@ class Dataset:
             knots=knots,
             history=model.history and self.count_unit == 1 and ("ad.id", "user.id") in config.keys,
             ages_seconds=survey.age_range(config.counts.delay_seconds, duration_seconds),
+            usual_traffic=self.usual_traffic,
             calendar=survey.learnable_calendar(config, self.sample.time),
         )
         return spec, rows

@@ -34,4 +34,5 @@ def by_severity(window: Window, features: Features, size: int) -> Iterator[tuple
     _forget(sample, features.keys.table["personal"])
     yield "ad counts cached", sample
     _forget(sample, slice(None))
+    sample.readings.total[:] = 0
     yield "nothing cached", sample

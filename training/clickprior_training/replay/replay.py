@@ -147,7 +147,6 @@ class Replay:
         if not self._counting:
             return Window(chosen, Readings.blank(len(chosen.time), len(self.keys.names), len(chosen.time), 0))
         arrivals, shown, seen = self._queue.deliver(rows, foreign)
+        reads = take(shown, own)._replace(cells=self.keys.cells_to_read(chosen.viewer.tokens, chosen.ad.tokens))
         history_hashes = self.keys.viewer_hashes(chosen.viewer.tokens)[:, HISTORY].copy()
-        return Window(
-            chosen, self.counts.replay(arrivals.events, take(shown, own), seen[own], history_hashes, self._history_ads)
-        )
+        return Window(chosen, self.counts.replay(arrivals.events, reads, seen[own], history_hashes, self._history_ads))

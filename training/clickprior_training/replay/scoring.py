@@ -41,7 +41,7 @@ def scores(model: Model, windows: Iterable[Window], *, placed: bool = False) -> 
             batch = slice(start, start + BATCH_ROWS)
             rows, readings = take(window, batch)
             viewer_outputs = model.viewer_tower(rows.viewer, readings, rows.time)
-            pair_counts = model.features.pair_counts.encode(readings.counts)
+            pair_counts = model.features.of_pairs(readings)
             owners = np.arange(len(rows.time))
             pair, positions = model.features.pair(rows.pair), rows.slots if placed else None
             probabilities.append(

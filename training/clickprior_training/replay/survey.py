@@ -7,9 +7,9 @@ import numpy as np
 
 from clickprior.arrays import Array, Tokens
 from clickprior.attributes.fields import Fields
-from clickprior.counts.cells import IDLE_SECONDS
+from clickprior.counts.cells import HORIZONS, IDLE_SECONDS, IMPRESSIONS, LIFETIME
 from clickprior.counts.counting import Counts
-from clickprior.counts.keys import Key
+from clickprior.counts.keys import Key, Keys
 from clickprior.features.calendar import Calendar, CalendarPart, hours_of_week
 from clickprior.features.counts import Prior
 from clickprior.features.numbers import BUCKETS, NumberEncoding
@@ -17,8 +17,10 @@ from clickprior.features.vocabulary import Vocabulary
 from clickprior_training.config import Config
 from clickprior_training.logs.rows import Rows
 from clickprior_training.replay.priors import fit_prior
+from clickprior_training.replay.replay import Window
 
 TABLES = ("categories", "users", "ads")
+EVIDENCE_QUANTILE = 0.9
 DAYS_FOR_HOUR, DAYS_FOR_WEEKDAY = 4, 18
 """The training rows must fall on this many days."""
 FEWEST_HOURS = 6
@@ -92,6 +94,18 @@ def fit_priors(counts: Counts, keys: list[Key], least_strength: float) -> list[P
         prior = fit_prior(key, shown[::every], clicks[::every], least_strength)
         priors.append(prior.model_copy(update={"most_impressions": float(shown.max(initial=1.0))}))
     return priors
+
+
+def with_most_evidence(prior: Prior, keys: Keys, recent: Window) -> Prior:
+    """A shared key's evidence is capped where that of the training rows thins out."""
+    key = keys.names.index(prior.key)
+    if keys.table["personal"][key] or not len(recent.rows.time):
+        return prior
+    impressions = recent.readings.counts[:, key, IMPRESSIONS : IMPRESSIONS + HORIZONS]
+    weights = recent.rows.weight + 1e-12
+    most = np.quantile(impressions, EVIDENCE_QUANTILE, axis=0, weights=weights, method="inverted_cdf")
+    most[LIFETIME] = max(most[LIFETIME], prior.alpha + prior.beta)
+    return prior.model_copy(update={"most_evidence": most.clip(1).tolist()})
 
 
 def fit_knots(values: Array, rows: Rows, encoding: NumberEncoding) -> list[float]:

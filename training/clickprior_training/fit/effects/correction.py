@@ -85,7 +85,7 @@ def _sample(learner: Learner, window: Window) -> Sample:
     rows = window.rows
     viewer, live, ad, pair, pair_counts = learner.inputs(window)
     ad = _side_by_side(ad, pair)
-    counts = np.hstack([live.counts, live.history_features.sum(2), pair_counts])
+    counts = np.hstack([live.counts, live.history_features.sum(2), pair_counts.dictionaries])
     counts *= learner.features.spec.count_unit == 1  # a sampled log's counts are noisier than those that will be served
     return Sample(viewer, ad, counts, learner.logits(window), learner.position_terms(rows), rows.label, rows.weight)
 

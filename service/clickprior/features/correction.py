@@ -1,0 +1,83 @@
+"""The last step of a score, which the live counts pin down: the ad's measured rate, and the level of all traffic.
+
+A network cannot be trusted with evidence, or with rates, that its training rows never had. A measured rate
+can, unless it is noisy or the ad's audience is unusual. So the two are weighed as independent estimates:
+
+    weight = network's variance / (network's variance + audience variance + sampling variance)
+    logit  = network's logit + weight · (measured logit − network's logit for this ad and the mean viewer)
+                             + (1 − weight) · level
+
+The level is how far the last day's clicks exceed what their users and ads led one to expect. The counts of
+single users and ads lag behind a change that all of them share.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from clickprior.arrays import Array, Floats
+from clickprior.counts.cells import CLICKS, DAY, EXPECTED, IMPRESSIONS, LIFETIME
+from clickprior.jit import kernel
+
+WEIGHT, SHIFT, CORRECTION = range(3)
+"""The offsets in one pair's correction: float32 [CORRECTION]. The shift is every term that needs no network."""
+NETWORK_ERROR, SLOPE_ERROR = 0.2, 0.3
+"""In logits: how far off the network is for a usual ad, and how much further for each logit that an ad stands out."""
+PRIOR_CLICKS, LIFETIME_CLICKS = 2, 10
+"""The prior weighs as at most this many clicks in the lifetime rate, and that as this many in the last day's."""
+LEVEL_SHARE, LEVEL_CLICKS, MOST_LEVEL = 0.5, 200, 0.15
+"""Half of such an excess is a passing mix of ads. It is shrunk by this many clicks, and capped at this many logits."""
+
+
+class Correction(NamedTuple):
+    """What training measured for it. The defaults give an ad's rate no weight."""
+
+    usual_level: float  # on the rows that set the scores' mean
+    prior_rate: float = 0.5
+    prior_impressions: float = 1.0
+    audience_variance: float = 1e9  # among ads, of their audiences' mean logit
+    onset_impressions: float = 0.0  # only evidence beyond this takes weight from the network
+    # A rate is a mean over viewers who differ. This line leads from its logit to the mean viewer's.
+    slope: float = 1.0
+    intercept: float = 0.0
+
+
+def levels(totals: Floats) -> Floats:
+    """From readings of all traffic [viewers, READING], in logits."""
+    impressions, clicks, expected = (totals[:, offset + DAY] for offset in (IMPRESSIONS, CLICKS, EXPECTED))
+    variance = expected * (1 - expected / (impressions + 1e-9))
+    found: Floats = LEVEL_SHARE * (clicks - expected) / (variance + LEVEL_CLICKS)
+    return found
+
+
+def corrections(correction: Correction | None, ads: Floats, totals: Floats, owners: Array) -> Floats:
+    """[pairs, CORRECTION], from the ads' own readings [pairs, READING] and each viewer's reading of all traffic."""
+    found = np.zeros((len(ads), CORRECTION), np.float32)
+    if correction:
+        _correct(correction, np.ascontiguousarray(ads), levels(totals), totals[:, IMPRESSIONS] > 0, owners, found)
+    return found
+
+
+@kernel
+def _correct(correction: Correction, ads: Floats, level: Floats, has_level: Array, owners: Array, out: Floats) -> None:
+    prior = correction.prior_rate
+    strength = min(correction.prior_impressions, PRIOR_CLICKS / (prior * (1 - prior)))
+    prior_logit = math.log(prior / (1 - prior))
+    for pair in range(len(ads)):
+        reading, viewer = ads[pair], owners[pair]
+        weight, shift = 0.0, 0.0
+        impressions = np.float64(reading[IMPRESSIONS + LIFETIME])
+        if impressions > correction.onset_impressions:
+            lifetime = (reading[CLICKS + LIFETIME] + prior * strength) / (impressions + strength)
+            held = LIFETIME_CLICKS / (lifetime * (1 - lifetime))
+            rate = (reading[CLICKS + DAY] + lifetime * held) / (reading[IMPRESSIONS + DAY] + held)
+            logit = math.log(rate / (1 - rate))
+            network_variance = NETWORK_ERROR**2 + (SLOPE_ERROR * (logit - prior_logit)) ** 2
+            sampling_variance = 1 / (impressions * prior * (1 - prior))
+            weight = network_variance / (network_variance + correction.audience_variance + sampling_variance)
+            weight *= 1 - correction.onset_impressions / impressions
+            shift = weight * (correction.slope * logit + correction.intercept)
+        if has_level[viewer]:
+            shift += (1 - weight) * min(max(level[viewer] - correction.usual_level, -MOST_LEVEL), MOST_LEVEL)
+        out[pair, WEIGHT], out[pair, SHIFT] = weight, shift
