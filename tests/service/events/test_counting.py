@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from clickprior.counts.cells import lifetime_totals
 from clickprior.counts.records import Records
 from clickprior.errors import Unavailable
 from clickprior.events.counter import Counter
@@ -28,7 +29,7 @@ async def lifetime(store, user, ad):
     records = Records()
     records.load(wanted, await store.read(names.records(wanted.tolist())))
     cells = {cell["name"]: cell for cell in records.cells(wanted)[0]}
-    return [(cells[name]["impressions"][0], cells[name]["clicks"][0]) for name in wanted]
+    return [lifetime_totals(cells[name], shared) for name, shared in zip(wanted, (False, True), strict=True)]
 
 
 def expected(events, user, ad):

@@ -78,7 +78,7 @@ def test_a_scan_finds_the_names_that_begin_so_in_every_shard(any_store, monkeypa
         await store.commit([CompareAndSet(name, b"", b"1") for name in [*ads, odd, *others]])
         assert await scanned(store, b"a") == {*ads, odd}
         assert await scanned(store, b"a[*]\\?") == {odd}
-        assert await scanned(store, b"c\xff") == set(names.records([2**64 - 1]))
+        assert await scanned(store, b"n\xff") == set(names.records([2**64 - 1]))
         assert await scanned(store, b"") == {*ads, odd, *others}
 
     with_store(any_store, check)
