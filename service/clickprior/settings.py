@@ -70,6 +70,11 @@ class Settings(BaseSettings):
         return f"{shared.rstrip('/')}/namespaces/{self.namespace}" if self.namespace else shared
 
     @property
+    def history_url(self) -> str:
+        """Beside the event log, since everything that reads or folds the one needs the other."""
+        return f"{self.event_log_url}/history" if self.event_log else str(self.own_data_dir / "history")
+
+    @property
     def own_data_dir(self) -> Path:
         """This namespace's part of `data_dir`."""
         return self.data_dir / "namespaces" / self.namespace if self.namespace else self.data_dir

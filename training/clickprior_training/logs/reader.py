@@ -90,7 +90,6 @@ class LogReader:
             weight,
             as_positions(position),
             np.zeros(size, np.int64),
-            np.zeros(size, np.uint64),
             self._attributes(frame, self.fields.viewer_side),
             self._attributes(frame, self.fields.ad_side),
             self._attributes(frame, self.fields.pair_side),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.arrays import Array, Floats, Tokens
+from clickprior.arrays import Array, Floats
 from clickprior.attributes.fields import SideValues
 
 POSITIONS = 64
@@ -19,7 +19,6 @@ class Rows(NamedTuple):
     weight: Array  # how many impressions the row stands for
     position: Array
     number: Array  # its place among the rows as they were read, which sorting fills in
-    owed: Tokens  # in a backfill: a bit for each of the store's keys that has yet to count it
     viewer: SideValues
     ad: SideValues
     pair: SideValues
@@ -37,10 +36,3 @@ class Rows(NamedTuple):
 def as_positions(numbers: Array) -> Array:
     """From numbers that are NaN where a row has no position."""
     return np.where(np.isnan(numbers), NO_POSITION, numbers.clip(0, NO_POSITION - 1)).astype(np.int8)
-
-
-def identities(rows: Rows) -> Tokens:
-    """A 64-bit name for each row's time, user and ad."""
-    mixed: Tokens = (rows.time * 1000).round().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed += rows.viewer.tokens[:, 0] + rows.ad.tokens[:, 0]
-    return (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.arrays import Array, Tokens, join, take
+from clickprior.arrays import Array, join, take
 from clickprior.counts.counting import Counts, Events, Readings
 from clickprior.counts.keys import ALWAYS, HISTORY, USER, Key, Keys
 from clickprior.counts.records import KEPT_PER_KEY
@@ -37,7 +37,6 @@ class Arrivals(NamedTuple):
     """Events, with the time at which each happened."""
 
     at: Array
-    owed: Tokens
     events: Events
 
 
@@ -64,9 +63,9 @@ class DelayQueue:
             cells[:, USER + 1 :] *= ~np.outer(foreign, self._keys.table["personal"][USER + 1 :])
         none, counted = np.zeros_like(rows.weight), rows.weight > 0
         shown = Events(rows.time, rows.weight, none, cells[:, USER].copy(), cells)
-        clicks = Arrivals(rows.click_time, rows.owed, shown._replace(impressions=none, clicks=rows.weight))
+        clicks = Arrivals(rows.click_time, shown._replace(impressions=none, clicks=rows.weight))
         clicks = take(clicks, counted & np.isfinite(rows.click_time))
-        arrivals = join([*self._held, take(Arrivals(rows.time, rows.owed, shown), counted), clicks])
+        arrivals = join([*self._held, take(Arrivals(rows.time, shown), counted), clicks])
         arrivals = take(arrivals, np.argsort(arrivals.at, kind="stable"))
         # With no delay, a row still must not see its own moment, where its own label is.
         seen = np.searchsorted(arrivals.at + self._delay_seconds, rows.time, "right" if self._delay_seconds else "left")
