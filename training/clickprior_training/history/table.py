@@ -2,12 +2,14 @@
 
 import math
 import os
+import random
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import polars as pl
 import pyarrow as pa
@@ -53,6 +55,10 @@ DIVERGED, REWRITTEN = "diverged", "rewritten"
 """Marks. The first: the batch changed something that no service has counted, so older stores need a rebuild.
 The second: it changed or removed rows, so older snapshots are wrong too."""
 
+PRUNED_BEFORE = "pruned_before"
+"""A mark: a time."""
+
+_ATTEMPTS = 20
 _INDEXED = ("time", "click_time", "received", "closes", "added_in", "clicked_in")
 """Only these have their ranges in the table's log, which therefore never holds an id."""
 _PROPERTIES = {
@@ -60,6 +66,7 @@ _PROPERTIES = {
     "delta.logRetentionDuration": "interval 1 days",
 }
 WRITER = WriterProperties(compression="ZSTD", compression_level=3, max_row_group_size=131_072)
+Result = TypeVar("Result")
 
 
 class Overtaken(Unavailable):
@@ -73,8 +80,23 @@ class Edit(NamedTuple):
     apply: Callable[[pl.DataFrame], pl.DataFrame]  # to some rows of those groups
 
 
-def day_of(time: pl.Expr) -> pl.Expr:
-    return (time // 86_400).cast(pl.Int32).cast(pl.Date).cast(pl.String)
+def patiently(work: Callable[[], Result]) -> Result:
+    """Repeat work that opens the history, until no other writer gets in its way."""
+    for _ in range(_ATTEMPTS):
+        with suppress(Overtaken):
+            return work()
+        time.sleep(random.random())
+    return work()
+
+
+def as_batch(rows: pl.DataFrame, source: str, batch: int) -> pl.DataFrame:
+    number = pl.lit(batch, pl.Int64)
+    clicked_in = pl.when(pl.col("click_time").is_not_null()).then(number)
+    return rows.with_columns(source=pl.lit(source), added_in=number, clicked_in=clicked_in)
+
+
+def _day_of(seconds: pl.Expr) -> pl.Expr:
+    return (seconds // 86_400).cast(pl.Int32).cast(pl.Date).cast(pl.String)
 
 
 def storage_options(url: str) -> dict[str, str] | None:
@@ -89,7 +111,7 @@ def reaching(url: str) -> Iterator[None]:
         yield
     except CommitFailedError as error:
         raise Overtaken(f"{url}: another process changed it meanwhile. Run the command again.") from error
-    except (DeltaError, OSError) as error:
+    except (DeltaError, OSError, pl.exceptions.ComputeError) as error:
         raise Unavailable(f"{url}: cannot be read or written. ({str(error).strip().splitlines()[0]})") from error
 
 
@@ -128,7 +150,7 @@ class History:
                 storage_options=storage_options(self.url),
                 commit_properties=CommitProperties(app_transactions=[Transaction("format", FORMAT_VERSION)]),
             )
-        return History(self.url)._synced(set())
+        return History(self.url).synced(self)
 
     @property
     def id(self) -> str | None:
@@ -148,6 +170,14 @@ class History:
         if not self.table or self.files.is_empty():
             return pl.LazyFrame(schema=COLUMNS)
         return pl.scan_delta(self.table, storage_options=storage_options(self.url)).select(*COLUMNS)
+
+    def rows_in(self, held: pl.DataFrame) -> pl.LazyFrame:
+        """Those of some of the `files`."""
+        paths = [f"{self.table_url}/{path}" for path in held["path"]]
+        options = storage_options(self.url)
+        return pl.scan_parquet(
+            paths, hive_partitioning=True, hive_schema={"day": pl.String}, glob=False, storage_options=options
+        )
 
     @cached_property
     def files(self) -> pl.DataFrame:
@@ -182,7 +212,7 @@ class History:
         assert self.table
         marks = {"batch": self.batch + 1, **(marks or {})}  # two writers of one mark conflict
         transactions = [Transaction(name, number) for name, number in marks.items()]
-        frames = (frame.with_columns(day=day_of(pl.col("time"))) for frame in added)
+        frames = (frame.with_columns(day=_day_of(pl.col("time"))) for frame in added)
         mode = {"mode": "append"}
         if edit and edit.groups.height:
             groups = edit.groups.group_by("day").agg(pl.col("added_in").unique()).rows()
@@ -198,21 +228,22 @@ class History:
                 commit_properties=CommitProperties(max_commit_retries=0, app_transactions=transactions),
                 **mode,
             )
-        return History(self.url)._synced(set(self.files["path"]), self.batch + 1)
+        return History(self.url).synced(self)
 
     def _rows_of(self, groups: pl.DataFrame) -> Iterator[pl.DataFrame]:
         days, batches = groups["day"].unique().to_list(), groups["added_in"]
         where = pl.col("day").is_in(days) & pl.col("added_in").is_between(batches.min(), batches.max())
         among = pl.col("day").is_in(days) & (pl.col("max.added_in") >= batches.min())
         for rows in self.in_time_order(where, among=among):
-            yield rows.join(groups, on=["day", "added_in"], how="semi", maintain_order="left")
+            if (own := rows.join(groups, on=["day", "added_in"], how="semi", maintain_order="left")).height:
+                yield own
 
-    def _synced(self, earlier_paths: set[str], first_batch: int = INHERITED) -> "History":
+    def synced(self, earlier: "History") -> "History":
         """Delta Lake leaves new files in the page cache, and what they replace is about to be deleted."""
         _, root, local = files.locate(self.table_url)
         if local:
-            written = [Path(root, path) for path in set(self.files["path"]) - earlier_paths]
-            written += [Path(root, f"_delta_log/{batch:020}.json") for batch in range(first_batch, self.batch + 1)]
+            written = [Path(root, path) for path in set(self.files["path"]) - set(earlier.files["path"])]
+            written += [Path(root, f"_delta_log/{batch:020}.json") for batch in range(earlier.batch, self.batch + 1)]
             for path in [*written, *{path.parent for path in written}, Path(root)]:
                 files.sync(path)
         return self

@@ -39,6 +39,12 @@ def tokens(frame: Frame, name: str, column: Column) -> Tokens:
     return np.array(meanings, np.uint64)[codes]
 
 
+def texts(frame: Frame, name: str) -> pl.Series:
+    """As ids and categories are spelt in the service, and null where missing."""
+    meanings, codes = distinct(frame, name, lambda value: as_text(value) or None)
+    return pl.Series(meanings, dtype=pl.String).gather(codes)
+
+
 def numbers(frame: Frame, name: str) -> Array:
     values = frame[name]
     if values.dtype == pl.String and values.str.contains(",", literal=True).any():

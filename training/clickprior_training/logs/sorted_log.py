@@ -45,7 +45,7 @@ class SortedLog:
                 marks += zip(rows.time[::_SAMPLE_EVERY].tolist(), rows.number[::_SAMPLE_EVERY].tolist(), strict=True)
                 self._runs.append(self._write(rows))
                 advance(len(rows.time))
-        _refuse_far_future(sorted(days))
+        refuse_far_future(sorted(days))
         if not in_order:
             self._merge(sorted(marks)[:: max(1, RUN_ROWS // _SAMPLE_EVERY)], progress)
 
@@ -126,7 +126,7 @@ def _place(rows: Rows, time: float, number: int) -> int:
     return int(tied[0] + np.searchsorted(rows.number[tied[0] : tied[1]], number))
 
 
-def _refuse_far_future(days: list[float]) -> None:
+def refuse_far_future(days: list[float]) -> None:
     """One row from next year would decay every count that it touches to nothing."""
     today = datetime.now(UTC).timestamp() // _DAY
     for earlier, day in pairwise(days):

@@ -1,0 +1,108 @@
+"""Which rows of a log the history has already, and what to do where that cannot be told."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from clickprior.errors import InputError
+from clickprior_training.history import matching
+from clickprior_training.history.matching import OBJECTS, TOLERANCE_SECONDS
+from clickprior_training.history.staging import StagedLog
+from clickprior_training.history.table import EVENTS, KEY, ORDER, History
+
+Choice = Literal["skip", "add"]
+SAME_EXPORT = 0.9
+"""Two logs for one period are the same traffic if this share of the smaller one's rows is in the other."""
+
+
+class Period(NamedTuple):
+    first: float
+    last: float
+    rows: int
+
+
+def during(periods: Iterable[Period], closed: Literal["both", "none"] = "both") -> pl.Expr:
+    return pl.any_horizontal(False, *(pl.col("time").is_between(own.first, own.last, closed) for own in periods))
+
+
+def imported_periods(history: History) -> list[Period]:
+    imported = history.rows().filter(pl.col("source") != EVENTS).group_by("source")
+    found = imported.agg(first=pl.min("time"), last=pl.max("time"), rows=pl.len()).drop("source").collect()
+    return sorted(map(Period._make, found.rows()))
+
+
+def ambiguous(period: Period) -> InputError:
+    first, last = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in period[:2])
+    return InputError(
+        f"The history was backfilled with {period.rows:,} rows from {first} to {last}, and this log has other rows "
+        "for that period. Pass --overlap skip if it is the same traffic, or --overlap add if not."
+    )
+
+
+@dataclass
+class Overlap:
+    twins: pl.LazyFrame  # each pair: the log's `new_row`, the history's key and `day`, and what the log adds to it
+    skipped: pl.Expr  # of the log's other rows
+
+
+def overlap_of(log: StagedLog, history: History, choice: Choice | None) -> Overlap:
+    for number, found in enumerate(_twins(log, history)):
+        found.write_parquet(log.scratch / f"twins-{number}.parquet")
+    twins = pl.scan_parquet(sorted(log.scratch.glob("twins-*.parquet")))
+    first, last = log.rows().select(first=pl.min("time"), last=pl.max("time")).collect().row(0)
+    old = history.rows().filter(pl.col("time").is_between(first - TOLERANCE_SECONDS, last + TOLERANCE_SECONDS))
+    from_event = pl.col("source") == EVENTS
+
+    if not _repeats_events(log, old.filter(from_event), twins.filter(from_event)):
+        twins = twins.filter(pl.col("exact"))
+    periods = [own for own in imported_periods(history) if own.first <= last and own.last >= first]
+    new = log.rows().join(twins.filter(from_event), left_on="row", right_on="new_row", how="anti")
+    smaller = min(_size(new.filter(during(periods))), _size(old.filter(~from_event, during([Period(first, last, 0)]))))
+    if _size(twins.filter(~from_event)) >= SAME_EXPORT * smaller and (smaller or not periods):
+        return Overlap(twins, pl.lit(False))
+    if choice == "skip":
+        return Overlap(twins, during(periods))
+    for period in periods if choice is None else []:
+        if _size(new.filter(during([period], "none"))):
+            raise ambiguous(period)
+    return Overlap(twins.filter(from_event), pl.lit(False))
+
+
+def _size(rows: pl.LazyFrame) -> int:
+    return rows.select(pl.len()).collect().item()  # type: ignore[no-any-return]
+
+
+def _repeats_events(log: StagedLog, events: pl.LazyFrame, twins: pl.LazyFrame) -> bool:
+    first, last, size = events.select(first=pl.min("time"), last=pl.max("time"), size=pl.len()).collect().row(0)
+    if not size:
+        return False
+    meanwhile = log.rows().filter(pl.col("time").is_between(first - TOLERANCE_SECONDS, last + TOLERANCE_SECONDS))
+    return matching.is_same_traffic(_size(twins), _size(meanwhile), size)
+
+
+def _twins(log: StagedLog, history: History) -> Iterator[pl.DataFrame]:
+    """A slice at a time. Its margins reach into its neighbours', so the rows that those took are left out."""
+    taken = pl.DataFrame(schema=dict.fromkeys([*KEY, "time"], pl.Int64) | {"time": pl.Float64})
+    for new in log.slices():
+        first, last = new["time"][0] - TOLERANCE_SECONDS, new["time"][-1] + TOLERANCE_SECONDS
+        near = history.rows().filter(pl.col("time").is_between(first, last))
+        old = near.select(*matching.ALIKE, *OBJECTS, *KEY, "id", "source", "day").collect()
+        old = old.join(taken, on=KEY, how="anti").sort(*ORDER)
+        found = matching.pairs(new, old, old["id"].is_not_null().to_numpy())
+        new, old = new[found.new], old[found.old]
+        taken = pl.concat([taken, old.select(*KEY, "time")]).filter(pl.col("time") >= last - 2 * TOLERANCE_SECONDS)
+        newly_clicked = pl.col("click_time").is_null() & new["click_time"].is_not_null()
+        yield old.select(
+            *KEY,
+            "day",
+            "source",
+            *(matching.completed(old[name], new[name]).alias(name) for name in OBJECTS),
+            new_row=new["row"],
+            new_time=new["time"],
+            exact=pl.Series(found.exact),
+            click_time=pl.when(newly_clicked).then(pl.max_horizontal(pl.lit(new["click_time"]), "time")),
+            weight=pl.when(newly_clicked & pl.col("id").is_null()).then(new["weight"]),
+        )
