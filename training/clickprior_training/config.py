@@ -101,7 +101,7 @@ class TrainingConfig(Section):
 
 
 class Config(Section):
-    log: LogConfig
+    log: LogConfig | None = None  # without one, the only rows are the events that the service is sent
     user: Party = Party()
     ad: Party = Party()
     context: Group = Group()
@@ -110,6 +110,28 @@ class Config(Section):
     split: SplitConfig = SplitConfig()
     model: ModelConfig = ModelConfig()
     training: TrainingConfig = TrainingConfig()
+
+    @property
+    def required_log(self) -> LogConfig:
+        if self.log is None:
+            raise InputError(
+                "The config has no [log] table, and this command reads a log. Add one, or send events to the "
+                "service and train on them with `clickprior retrain CONFIG`."
+            )
+        return self.log
+
+    @property
+    def has_times(self) -> bool:
+        return self.log is None or self.log.time is not None
+
+    @property
+    def has_positions(self) -> bool:
+        """Whether rows may have them."""
+        return self.log is None or bool(self.log.position)
+
+    @property
+    def time_zone(self) -> str:
+        return self.log.time_zone if self.log else "UTC"
 
     @property
     def groups(self) -> dict[Source, Group]:
@@ -122,7 +144,7 @@ class Config(Section):
     @property
     def keys(self) -> list[Key]:
         """The keys whose counts the model reads."""
-        if self.log.time is None or self.counts.keys == []:
+        if not self.has_times or self.counts.keys == []:
             return []
         if self.counts.keys is None:
             chosen = [[f"ad.{name}"] for name in self.ad.categories[:2]]
@@ -147,7 +169,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        outcomes = {self.log.label, self.log.click_time}
+        outcomes = {self.log.label, self.log.click_time} if self.log else set()
         for source, group in self.groups.items():
             names = [*group.categories, *group.numbers, *group.lists]
             for name in names:
@@ -167,7 +189,8 @@ class Config(Section):
     def changed(self, changes: Mapping[str, Mapping[str, Any]]) -> "Config":
         """A copy with some keys of some sections replaced."""
         sections = self.model_dump()
-        return parse_config(sections | {name: sections.get(name, {}) | dict(keys) for name, keys in changes.items()})
+        changed = {name: (sections.get(name) or {}) | dict(keys) for name, keys in changes.items()}
+        return parse_config(sections | changed)
 
 
 def parse_config(sections: Mapping[str, Any], where: str = "the config") -> Config:
@@ -182,6 +205,7 @@ def _explain(error: Any) -> str:
     place = f"[{path[0]}] {' '.join(path[1:2])}".strip() + ": " if path else ""
     if error["type"] == "extra_forbidden":
         section: Any = Config.model_fields[path[0]].annotation if len(path) > 1 else Config
+        section = LogConfig if section == LogConfig | None else section
         known = get_close_matches(path[-1], section.model_fields, n=1) or section.model_fields
         return f"{place}unknown key (did you mean {' or '.join(known)}?)"
     given = "" if isinstance(error["input"], dict) else f", not {error['input']!r}"
@@ -198,7 +222,8 @@ def load_config(path: Path) -> Config:
     def resolve(name: str) -> str:
         return name if "://" in name else str(path.resolve().parent / Path(name).expanduser())
 
-    config.log.path = [resolve(name) for name in config.log.paths]
+    if config.log:
+        config.log.path = [resolve(name) for name in config.log.paths]
     for party in (config.user, config.ad):
         party.table = party.table and resolve(party.table)
     return config

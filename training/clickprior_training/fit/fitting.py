@@ -238,7 +238,7 @@ class Fitting:
     def _fit_slots(self, stop: int, calibrated_on: Window) -> None:
         """Fit the served position terms on the latest rows before `stop`."""
         learner = self.learner
-        if not learner.config.log.position:
+        if not learner.config.has_positions:
             return
         slope, shift = learner.network.calibration.tolist()
 

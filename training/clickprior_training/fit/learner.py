@@ -60,7 +60,7 @@ class Learner:
             for column in (rows.label, (rows.weight / unit_weight).astype(np.float32), rows.position.astype(np.int64))
         )
         logit = self._logit(batch)
-        if self.config.log.position:
+        if self.config.has_positions:
             logit = logit + network.positions.index_select(0, position) * POSITION_SCALE
         return torch.nn.functional.binary_cross_entropy_with_logits(logit, label, weight, reduction="sum")
 

@@ -42,7 +42,8 @@ def read_config(path: Path) -> Config:
     config = load_config(path)
     if config.user.id or config.ad.id or any(group.names for group in config.groups.values()):
         return config
-    log = config.log
+    if (log := config.log) is None:
+        raise InputError(f"{path}: has no [log] to detect fields in, so name them under [user], [ad] and [context].")
     frame = detection.head(log.paths, [log.label, *filter(None, [log.time])], log.columns)
     taken = {frame.file.require(name) for name in (log.time, log.click_time, log.weight, log.position) if name}
     times = Clock(log.time_format, log.time_zone).seconds(frame, frame.file.require(log.time)) if log.time else None

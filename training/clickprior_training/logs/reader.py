@@ -31,7 +31,7 @@ class LogReader:
                 id_name = party.table_id or party.id
                 self.tables[source] = SideTable(party.table, id_name, Column(source, "id"), sorted(party.names))
         self._from_tables: dict[Column, tuple[Array, ...]] = {}
-        self._clock = Clock(config.log.time_format, config.log.time_zone)
+        self._clock = Clock(config.required_log.time_format, config.time_zone)
         self._non_clicks: set[int] = set()
         self._unmatched = dict.fromkeys(self.tables, 0)
 
@@ -40,7 +40,7 @@ class LogReader:
 
     def frames(self) -> Iterator[tuple[Frame, Rows]]:
         """Each piece of the log as the file has it, with the config's columns only, beside the same piece as rows."""
-        log, count = self.config.log, 0
+        log, count = self.config.required_log, 0
         needed = [n for n in (log.label, log.time, log.click_time, log.weight, log.position, *self.ids.values()) if n]
         attributes = [(source, name) for source, group in self.config.groups.items() for name in group.names]
         tabled = [n for source, n in attributes if source in self.tables and n in self.tables[source].names]
@@ -63,7 +63,7 @@ class LogReader:
                 logger.info("%s; their attributes count as missing.", problem)
 
     def _rows(self, frame: Frame) -> Rows:
-        log, size = self.config.log, frame.rows.height
+        log, size = self.config.required_log, frame.rows.height
         signed = columns.labels(frame, log.label)
         self._non_clicks |= {value for value in (0, -1) if value in signed}
         if len(self._non_clicks) > 1:

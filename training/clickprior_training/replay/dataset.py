@@ -55,7 +55,8 @@ class Dataset:
             raise InputError(f"The log has {size} rows, too few to split. A useful model needs thousands.")
         if log.clicks in (0, log.size):
             kind = "no clicks" if log.clicks == 0 else "nothing but clicks"
-            raise InputError(f"The log has {kind} in column {config.log.label!r}. Training needs both outcomes.")
+            column = f" in column {config.log.label!r}" if config.log else ""
+            raise InputError(f"The log has {kind}{column}. Training needs both outcomes.")
         fields = config.fields
         self.keys = Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side)
         shard = Shard(ranks.rank(), ranks.world_size())
@@ -150,7 +151,7 @@ class Dataset:
         """How many impressions a non-click stands for, for each one that a click stands for."""
         label, weight = self.sample.label > 0, self.sample.weight
         if label.all() or not weight[label].any():
-            return 1 / self.config.log.negative_sample_rate
+            return 1 / self.config.log.negative_sample_rate if self.config.log else 1.0
         count_unit = float(weight[~label].mean() / weight[label].mean())
         return count_unit if count_unit > 1.2 else 1.0
 

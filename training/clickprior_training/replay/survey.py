@@ -140,8 +140,8 @@ def missing_shares(fields: Fields, chunks: Iterable[Rows]) -> dict[str, float]:
 
 def learnable_calendar(config: Config, times: Array) -> Calendar:
     """The parts of these times that come round often enough to be told from drift, and that no column has already."""
-    zone, parts = config.log.time_zone, list[CalendarPart]()
-    if config.log.time and config.model.calendar:
+    zone, parts = config.time_zone, list[CalendarPart]()
+    if config.has_times and config.model.calendar:
         days = len(np.unique(times // 86_400))
         weekdays, hours = np.divmod(np.unique(hours_of_week(times, zone)), 24)
         own = {name.strip().lower() for group in config.groups.values() for name in group.names}
