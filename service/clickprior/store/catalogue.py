@@ -19,8 +19,9 @@ from clickprior.store.base import CompareAndSet, Store
 from clickprior.store.entries import Dating, Entry, Fact, merge
 
 RENEW_DAYS = 30
-"""An active user's entry is written again after this long, so that it does not expire."""
+"""The entry of an ad or a user that has impressions is written again after this long, so that it does not expire."""
 _DAY_SECONDS = 86_400
+_TTL_SECONDS = int(IDLE_SECONDS) + RENEW_DAYS * _DAY_SECONDS
 _ATTEMPTS = 50
 
 
@@ -31,8 +32,8 @@ class Kind(NamedTuple):
     ttl_seconds: int
 
 
-ADS = Kind("ad", "ads", names.ad, 0)
-USERS = Kind("user", "users", names.user, int(IDLE_SECONDS) + RENEW_DAYS * _DAY_SECONDS)
+ADS = Kind("ad", "ads", names.ad, _TTL_SECONDS)
+USERS = Kind("user", "users", names.user, _TTL_SECONDS)
 
 
 class _Datings(Struct, array_like=True):
@@ -112,7 +113,7 @@ async def add(store: Store, kind: Kind, entries: Mapping[str, Entry], now: float
         for name, stored in zip(left, await store.read(list(left)), strict=True):
             before = decode(stored)
             after = merge(before, left[name])
-            if _substance(after) != _substance(before):
+            if substance(after) != substance(before):
                 writes.append(CompareAndSet(name, stored or b"", encode(after, now), kind.ttl_seconds))
                 if after.attributes() != before.attributes():
                     changing.add(name)
@@ -124,7 +125,7 @@ async def add(store: Store, kind: Kind, entries: Mapping[str, Entry], now: float
     raise Unavailable(f"Other writers keep changing the same {kind.topic}.")
 
 
-def _substance(entry: Entry) -> object:
+def substance(entry: Entry) -> object:
     """Reading the same values again is no reason to write them."""
     return entry.replaced_at, [(fact.name, fact.value, fact.dating._replace(read_at=0.0)) for fact in entry.facts]
 
