@@ -1,4 +1,5 @@
-# `docker compose up` starts Redis, trains a first model if there is none, and serves on 127.0.0.1:8000.
+# `docker compose up` starts Redis, trains a first model if there is none, serves on 127.0.0.1:8000, and
+# folds the events into the history every minute.
 # Profiles: retrain, monitoring and fleet. docs/operating.md describes them.
 name: clickprior
 
@@ -26,8 +27,8 @@ x-serving: &serving
 services:
   redis:
     image: redis:8
-    # With `always`, no acknowledged count is lost in a crash. With `noeviction`, none is dropped to make room.
-    command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction, --save, ""]
+    # `backfill` restores the last second's writes after a crash. With `noeviction`, no count is dropped to make room.
+    command: [redis-server, --appendonly, "yes", --appendfsync, everysec, --maxmemory-policy, noeviction, --save, ""]
     volumes: [redis:/data]
     restart: unless-stopped
     healthcheck:
@@ -48,6 +49,12 @@ services:
   service:
     <<: *serving
     ports: ["127.0.0.1:8000:8000"]
+
+  backfill:
+    <<: *serving
+    command: [backfill, --every, 1m]
+    healthcheck: { disable: true } # the image's own asks for the service's port
+    init: true
 
   retrain:
     <<: *serving

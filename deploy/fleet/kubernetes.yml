@@ -1,6 +1,6 @@
 # Build and push the Dockerfile's two targets, and name them below. Then make the Secret `clickprior` with
 # CLICKPRIOR_API_KEY, CLICKPRIOR_REDIS_URL, CLICKPRIOR_MODEL_STORE (s3://…), CLICKPRIOR_EVENT_LOG (s3://…)
-# and the AWS_* credentials.
+# and the AWS_* credentials. The history is kept under the event log's URL. Redis may have `appendfsync everysec`.
 apiVersion: apps/v1
 kind: Deployment
 metadata: { name: clickprior }
@@ -30,6 +30,25 @@ metadata: { name: clickprior }
 spec:
   selector: { app: clickprior }
   ports: [{ port: 8000 }]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: { name: clickprior-backfill }
+spec:
+  replicas: 1
+  strategy: { type: Recreate }
+  selector: { matchLabels: { app: clickprior-backfill } }
+  template:
+    metadata: { labels: { app: clickprior-backfill } }
+    spec:
+      enableServiceLinks: false
+      securityContext: { runAsNonRoot: true }
+      containers:
+        - name: backfill
+          image: clickprior-serving
+          args: [backfill, --every, 1m]
+          envFrom: [{ secretRef: { name: clickprior } }]
+          resources: { requests: { cpu: "1", memory: 4Gi } }
 ---
 apiVersion: batch/v1
 kind: CronJob
