@@ -1,17 +1,28 @@
 """What backfills, PUTs and DELETEs leave in the catalogue, in any order."""
 
+import shutil
 import time
+from pathlib import Path
 
 import polars as pl
 import pytest
 
 from clickprior.attributes.fields import Fields
 from clickprior.events.cataloguing import Cataloguer
+from clickprior.events.event_log import EventLog
+from clickprior.events.intake import Intake
+from clickprior.schemas import EventsRequest
 from clickprior.store import catalogue, with_store
+from clickprior.store.base import ANYTHING, CompareAndSet
 from clickprior.store.catalogue import ADS, USERS
+from clickprior.store.entries import Entry
 from clickprior_training.backfill import backfill
 from clickprior_training.config import parse_config
+from clickprior_training.history import catalogue_table
+from clickprior_training.history.catalogue_table import CatalogueTable, add_entries, erase_users, restore
+from clickprior_training.history.table import Overtaken
 from tests.conftest import settings_in
+from tests.support.logs import impression
 
 THEN, MONTH = 1_700_000_000, 30 * 86_400
 
@@ -43,6 +54,24 @@ class Deployment:
 
     def entry(self, kind=ADS, own_id="7"):
         return catalogue.attributes(with_store(self.settings, lambda store: store.read([kind.name(own_id)]))[0])
+
+    def send(self, *events):
+        async def run(store):
+            intake = Intake(self.settings, store, lambda changed: None)
+            await intake.events(EventsRequest(events=list(events)), Fields())
+            await intake.close()
+
+        with_store(self.settings, run)
+
+    def add(self, kind, *ids, **attributes):
+        """To the table only."""
+        add_entries(self.settings, kind, {own: Entry.put({"id": own, **attributes}, time.time()) for own in ids})
+
+    def restore(self, whole=False):
+        return with_store(self.settings, lambda store: restore(self.settings, store, whole))
+
+    def table_files(self, pattern="*"):
+        return [path for path in Path(self.settings.history_url, "catalogue").rglob(pattern) if path.is_file()]
 
     def lose_the_store(self):
         for path in self.settings.data_dir.glob("counts.sqlite*"):
@@ -104,3 +133,85 @@ def test_users_are_stored_and_rebuilt_as_ads_are(own):
     own.lose_the_store()
     own.backfill(THEN, more=user, age=["2"])
     assert [own.entry(USERS, name) for name in "uv"] == [{"id": "u", "age": "2"}, {"id": "v", "age": "3"}]
+
+
+def test_the_table_alone_restores_what_was_put_and_what_was_imported(own):
+    own.backfill(THEN, topic=["a"])
+    own.change(USERS, id="v", age="3")
+    backfill(None, own.settings)
+    assert EventLog(own.settings.event_log_url, "users").waiting_bytes() == 0
+    (own.folder / "log.parquet").unlink()
+    own.lose_the_store()
+    assert own.restore() == (1, 1)
+    assert [own.entry(), own.entry(USERS, "v")] == [{"id": "7", "topic": "a"}, {"id": "v", "age": "3"}]
+
+
+def test_a_store_is_given_only_what_is_new_unless_all_is_asked_for(own):
+    own.add(ADS, "7", "8")
+    assert own.restore() == (2, 0)
+    with_store(own.settings, lambda store: store.commit([CompareAndSet(ADS.name("7"), ANYTHING, b"")]))
+    own.add(ADS, "9")
+    assert [own.restore(), own.restore(), own.entry()] == [(1, 0), (0, 0), {}]
+    assert [own.restore(whole=True), own.entry()] == [(1, 0), {"id": "7"}]
+
+
+def test_a_store_that_is_emptied_meanwhile_is_given_everything_the_next_time(own, any_store, monkeypatch):
+    own.settings, add = any_store, catalogue.add
+    own.add(ADS, "7")
+
+    async def add_and_lose(store, *arguments):
+        changed = await add(store, *arguments)
+        await store.commit([CompareAndSet(name, ANYTHING, b"") for name in (ADS.name("7"), catalogue_table.POSITION)])
+        return changed
+
+    with monkeypatch.context() as patch:
+        patch.setattr(catalogue, "add", add_and_lose)
+        own.restore()
+    assert [own.restore(), own.entry()] == [(1, 0), {"id": "7"}]
+
+
+def test_the_table_stays_small_however_often_an_entry_changes(own, monkeypatch):
+    monkeypatch.setattr(catalogue_table, "MAX_FILES", 3)
+    own.add(ADS, "8")
+    for price in range(10):
+        own.add(ADS, "7", price=price)
+        assert len(own.table_files("*.zstd.parquet")) <= 3
+    assert [own.restore(), own.entry()] == [(2, 0), {"id": "7", "price": 9}]
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["no table yet", "a table"])
+def test_a_writer_that_is_overtaken_changes_nothing(own, first):
+    if not first:
+        own.add(ADS, "8")
+    slow = CatalogueTable(own.settings.history_url)
+    own.add(ADS, "7", price=2)
+    with pytest.raises(Overtaken):
+        slow.add(ADS, {"7": Entry.put({"id": "7", "price": 1}, 1.0)})
+    own.restore()
+    assert own.entry() == {"id": "7", "price": 2}
+
+
+def test_an_erased_user_is_in_no_file_and_not_in_the_store(own):
+    own.add(USERS, "leaving", "staying", age="1")
+    (written,) = own.table_files("*.parquet")
+    shutil.copy(written, written.with_name("of-a-killed-writer.parquet"))
+    own.change(USERS, id="leaving", age="2")
+    erase_users(own.settings, ["leaving", *map(str, range(5000))])
+    own.restore(whole=True)
+    assert [own.entry(USERS, name) for name in ("leaving", "staying")] == [{}, {"id": "staying", "age": "1"}]
+    assert pl.read_parquet(own.table_files("*.parquet"))["id"].to_list() == ["staying"]
+    assert not any(b"leaving" in path.read_bytes() for path in own.settings.data_dir.rglob("*.json*"))
+
+
+def test_an_ad_lives_while_it_is_shown_and_a_rebuild_brings_back_no_other(own, monkeypatch):
+    start = time.time() - 10 * MONTH
+    for month in (0, 5, 10):
+        monkeypatch.setattr(time, "time", lambda now=start + month * MONTH: now)
+        if not month:
+            own.add(ADS, "7", "8", price=1)
+            own.restore()
+        own.send(impression(month, ad="7"))
+    for _ in range(2):
+        assert [own.entry(ADS, name) for name in "78"] == [{"id": "7", "price": 1}, {}]
+        own.lose_the_store()
+        backfill(None, own.settings)
