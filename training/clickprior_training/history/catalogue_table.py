@@ -243,7 +243,7 @@ async def restore(settings: Settings, store: Store, whole: bool) -> Restored:
     table = CatalogueTable(settings.history_url)
     if not table.table:
         return Restored(0, 0)
-    table_id = table.table.metadata().id
+    table_id = str(table.table.metadata().id)
     (stored,) = await store.read([POSITION])
     position = json.decode(stored, type=_Position) if stored else None
     after = position.batch if position and position.table_id == table_id and not whole else 0
