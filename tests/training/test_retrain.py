@@ -5,6 +5,7 @@ import time
 import numpy as np
 import polars as pl
 import pytest
+from clickprior_training.history.logged_events import LoggedEvents
 
 from clickprior.attributes.fields import Fields, Group
 from clickprior.models.loader import borrowed
@@ -13,7 +14,6 @@ from clickprior.scorer import Scorer
 from clickprior_training.backfill import backfill
 from clickprior_training.evaluate import gate
 from clickprior_training.evaluate.evaluation import Predictions
-from clickprior_training.history.logged_events import LoggedEvents
 from clickprior_training.predict import predict
 from clickprior_training.retrain import retrain
 from tests.conftest import settings_in

@@ -3,7 +3,6 @@
 import time
 from typing import NamedTuple
 
-from clickprior.counts.keys import ALWAYS, with_builtins
 from clickprior.settings import Settings
 from clickprior_training.config import Config
 from clickprior_training.history.importing import Imported
@@ -12,6 +11,7 @@ from clickprior_training.history.syncing import Synced, sync_store
 from clickprior_training.history.table import History
 from clickprior_training.history.tidying import tidy
 from clickprior_training.history.updating import update
+from clickprior_training.history.wanted_keys import wanted_keys
 from clickprior_training.progress import Progress, quiet
 
 
@@ -26,5 +26,5 @@ def backfill(
 ) -> Backfilled:
     updated = update(settings, config, progress, overlap)
     tidy(History.of(settings), time.time())
-    keys = with_builtins([*(config.keys if config else ALWAYS), *keys_in_use(settings)])
+    keys = wanted_keys(settings, config.keys if config else [])
     return Backfilled(updated.imported, updated.impressions, sync_store(settings, keys, progress))

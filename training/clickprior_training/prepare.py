@@ -4,13 +4,12 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from clickprior.migration.store import migrate_store
 from clickprior.models.model_store import ModelStore
 from clickprior.settings import Settings
-from clickprior.store import with_store
 from clickprior_training.backfill import backfill
 from clickprior_training.demo.simulator import DEMO, Simulator
 from clickprior_training.init.drafting import read_config
+from clickprior_training.migrate import migrate
 from clickprior_training.progress import Progress
 
 
@@ -20,7 +19,7 @@ def simulated_config(settings: Settings) -> Path:
 
 def prepare(path: Path | None, settings: Settings, progress: Progress) -> str:
     """Returns what it did. The store is filled first, so that a run which is cut short starts again."""
-    with_store(settings, migrate_store)
+    migrate(settings, progress)
     models = ModelStore(settings.model_store)
     if live := models.pointer().live:
         return f"Version {live} is live already."

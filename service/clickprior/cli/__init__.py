@@ -31,6 +31,7 @@ for command in (
     evaluating.predict,
     evaluating.compare,
     history.backfill,
+    history.erase,
     history.migrate,
     serving.serve,
     training.retrain,
@@ -39,6 +40,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(models.app, name="models")
+app.add_typer(history.app, name="history")
 
 
 def main() -> None:

@@ -1,50 +1,139 @@
-"""The command that brings the store up to the logs."""
+"""The commands that change the history, and bring the store up to it."""
 
-from typing import Annotated
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from clickprior.cli.options import ConfigPath, with_settings
+from clickprior.cli.options import with_settings
+from clickprior.cli.repeating import duration_seconds, repeat
 from clickprior.errors import InputError
 from clickprior.settings import Settings
 
+if TYPE_CHECKING:
+    from clickprior_training.backfill import Backfilled
 
-@with_settings("event_log", "dedupe_hours")
+app = typer.Typer(help="See what the history holds, and drop its older rows.", no_args_is_help=True)
+with_history = with_settings("event_log", "dedupe_hours")
+
+
+@with_history
 def backfill(
     settings: Settings,
-    config: ConfigPath,
+    config: Annotated[Path | None, typer.Argument(help="Its log is added to the history, once.")] = None,
+    every: Annotated[str | None, typer.Option(help="Repeat at this interval, such as 30s, 1m or 1h.")] = None,
     overlap: Annotated[
-        str | None,
-        typer.Option(help="For rows from the same period as a different log that was backfilled: skip or add them."),
+        Literal["skip", "add"] | None,
+        typer.Option(help="For rows from the same period as a different log that was backfilled."),
     ] = None,
-    repair: Annotated[
-        bool, typer.Option("--repair", help="Also count recent logged events again that a failover may have lost.")
-    ] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Changes nothing: every backfill repairs.")] = False,
 ) -> None:
-    """Load a log's counts, ads and users into the store, and what it lacks of the event log. Safe to run again."""
+    """Add the event log and a config's log to the history, and bring the store up to it. Safe to run again."""
     from clickprior.cli import console
-    from clickprior.counts.keys import describe
     from clickprior_training import backfill as backfilling
     from clickprior_training.init.drafting import read_config
+    from clickprior_training.progress import quiet
 
-    if overlap not in (None, "skip", "add"):
-        raise InputError(f"--overlap must be skip or add, not {overlap!r}.")
-    given = read_config(config)
-    done = backfilling.backfill(given, settings, console.progress, overlap, repair)
-    if given.log.time:
-        print(f"Counted {done.rows:,} new rows of the log. The store or the event log had {done.known_rows:,}.")
-    else:
-        print("The log has no times, so its rows are not counted.")
-    if done.new_keys:
-        print(f"Filled in the past of these new keys: {', '.join(map(describe, done.new_keys))}.")
-    stored = f"{done.ads:,} ads and {done.users:,} users"
-    print(f"Counted {done.events:,} impressions from the event log, and stored {stored}.")
+    def once() -> None:
+        given = read_config(config) if config else None
+        done = backfilling.backfill(given, settings, quiet if every else console.progress, overlap)
+        if given and given.log and not given.log.time:
+            print("The log has no times, so its rows are not counted.")
+            done = done._replace(imported=None)
+        if not every or done.folded_impressions or done.synced.rebuilt or done.synced.impressions:
+            print("\n".join(_described(done)), flush=True)
+
+    if every:
+        repeat(once, every)
+    once()
 
 
-@with_settings("event_log")
+def _described(done: "Backfilled") -> list[str]:
+    from clickprior.counts.keys import describe
+
+    lines = []
+    if log := done.imported:
+        lines.append(f"Counted {log.new_rows:,} new rows of the log, and passed over {log.known_rows:,}.")
+        if log.late_clicks:
+            lines.append(f"Added {log.late_clicks:,} late clicks to rows that the history had.")
+    lines.append(f"Moved {done.folded_impressions:,} impressions from the event log to the history.")
+    if done.synced.new_keys:
+        lines.append(f"Filled in the past of these new keys: {', '.join(map(describe, done.synced.new_keys))}.")
+    if done.synced.rebuilt:
+        lines.append("Built the store from the history.")
+    elif done.synced.impressions:
+        lines.append(f"Counted {done.synced.impressions:,} impressions that the store lacked.")
+    return lines
+
+
+@with_history
+def erase(
+    settings: Settings,
+    user: Annotated[list[str] | None, typer.Option(metavar="ID", help="May be repeated.")] = None,
+    users: Annotated[Path | None, typer.Option(metavar="FILE", help="A UTF-8 file with one id a line.")] = None,
+) -> None:
+    """Remove users from the history, the event log and the store, with their share of the ads' counts."""
+    from clickprior.cli import console
+    from clickprior_training.history import erasing
+
+    try:
+        listed = users.read_text("utf-8-sig").split("\n") if users else []
+    except UnicodeDecodeError:
+        raise InputError(f"{users}: is not UTF-8 text. Save it as UTF-8.") from None
+    if any("\0" in line for line in listed):
+        raise InputError(f"{users}: is not UTF-8 text. Save it as UTF-8.")
+    erased = erasing.erase(settings, [*(user or []), *listed], console.progress)
+    print(f"Erased {erased.users:,} users. {erased.found:,} of them had rows: {erased.impressions:,} impressions.")
+    print("The next retraining drops their embeddings. `retrain --fresh` also unlearns what they did.")
+
+
+@app.command()
+@with_history
+def status(settings: Settings) -> None:
+    """Show what the history holds."""
+    from clickprior_training.history import status as reporting
+
+    held = reporting.status(settings)
+    lines = {
+        "History": f"{settings.history_url}, at batch {held.batch:,}",
+        "Impressions": f"{held.impressions:,}, of which {held.from_events:,} came as events",
+        "Clicks": f"{held.clicks:,}",
+        "Period": f"{_moment(held.first_time)} to {_moment(held.last_time)}" if held.impressions else "none",
+        "Pruned before": _moment(held.pruned_before),
+        "Erased users": f"{held.erased_users:,}",
+        "Size": f"{held.row_bytes / 1e6:,.1f} MB of rows, {held.count_bytes / 1e6:,.1f} MB of counts",
+        "Not yet folded": f"{held.tail_bytes / 1e6:,.1f} MB of events",
+    }
+    for name, text in lines.items():
+        print(f"{name:<16}{text}")
+
+
+@app.command()
+@with_history
+def prune(
+    settings: Settings,
+    keep: Annotated[str, typer.Option(help="How much to keep, such as 90d, counted back from the newest row.")],
+) -> None:
+    """Drop older rows. They stay in the counts, and can no longer be trained on."""
+    from clickprior.cli import console
+    from clickprior_training.history import pruning
+
+    if keep[-1:].isdigit():
+        raise InputError(f"--keep {keep} needs a unit. For days, write {keep}d.")
+    dropped = pruning.prune(settings, duration_seconds(keep), console.progress)
+    print(f"Dropped {dropped.rows:,} rows from before {_moment(dropped.before)}.")
+
+
+def _moment(seconds: float | None) -> str:
+    return "never" if seconds is None else f"{datetime.fromtimestamp(max(seconds, 0), UTC):%Y-%m-%d %H:%M} UTC"
+
+
+@with_history
 def migrate(settings: Settings) -> None:
     """Bring what an earlier release stored up to date. Stop its service first. Safe to repeat, and to kill."""
-    from clickprior.migration.store import migrate_store
-    from clickprior.store import with_store
+    from clickprior.cli import console
+    from clickprior_training import migrate as migrating
 
-    print("The store is up to date." if with_store(settings, migrate_store) else "There is nothing to migrate.")
+    migrated = migrating.migrate(settings, console.progress)
+    print("The store and the event log are up to date." if migrated else "There is nothing to migrate.")

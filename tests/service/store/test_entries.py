@@ -3,10 +3,10 @@
 import doctest
 from functools import reduce
 
+from clickprior.migration.catalogue import upgraded
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clickprior.migration.catalogue import upgraded
 from clickprior.store import catalogue, entries, with_store
 from clickprior.store.catalogue import USERS
 from clickprior.store.entries import Dating, Entry, Fact, merge

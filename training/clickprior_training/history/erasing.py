@@ -21,6 +21,7 @@ from clickprior_training.history.table import DIVERGED, INHERITED, REWRITTEN, Ed
 from clickprior_training.history.tallies import Pruned, with_cells
 from clickprior_training.history.tombstones import USER_ID, Tombstones
 from clickprior_training.history.updating import update
+from clickprior_training.history.wanted_keys import wanted_keys
 from clickprior_training.progress import Progress, quiet
 
 ERASED = Tombstones.MARK
@@ -45,7 +46,7 @@ def erase(settings: Settings, user_ids: Collection[str], progress: Progress = qu
     update(settings, None, progress)
     erased = patiently(partial(_erase_rows, settings, ids, erased_at))
     catalogue_table.erase_users(settings, ids)
-    sync_store(settings, ALWAYS, progress)
+    sync_store(settings, wanted_keys(settings), progress)
     return erased
 
 

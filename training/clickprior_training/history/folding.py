@@ -14,7 +14,17 @@ from clickprior.settings import Settings
 from clickprior_training.history import matching
 from clickprior_training.history.matching import TOLERANCE_SECONDS
 from clickprior_training.history.settling import EVENT, settle
-from clickprior_training.history.table import DIVERGED, EVENTS, KEY, REWRITTEN, Edit, History, as_batch, patiently
+from clickprior_training.history.table import (
+    DIVERGED,
+    EVENTS,
+    INHERITED,
+    KEY,
+    REWRITTEN,
+    Edit,
+    History,
+    as_batch,
+    patiently,
+)
 from clickprior_training.history.tombstones import Tombstones
 
 BATCH_BYTES = 256 << 20
@@ -43,11 +53,15 @@ def _fold(settings: Settings) -> Folded:
     waiting = waiting.filter(pl.col("closes") + GRACE_SECONDS > sealed_at)
     if waiting.height == events_read > 0 and len(sealed) == 1:
         return folded  # that file is what would be written
-    if waiting.height:
-        tail.write([{name: value for name, value in row.items() if value is not None} for row in waiting.to_dicts()])
-        tail.close()
+    return_to_tail(tail, waiting)
     tail.remove(sealed)
     return folded
+
+
+def return_to_tail(tail: EventLog, clicks: pl.DataFrame) -> None:
+    if clicks.height:
+        tail.write([{name: value for name, value in row.items() if value is not None} for row in clicks.to_dicts()])
+        tail.close()
 
 
 def _frames(tail: EventLog, sealed: list[SealedFile]) -> Iterator[tuple[pl.DataFrame, int]]:
@@ -84,10 +98,10 @@ def _batches(frames: Iterable[tuple[pl.DataFrame, int]]) -> Iterator[pl.DataFram
         yield pl.concat(held, rechunk=True)
 
 
-def add_events(before: Folded, events: pl.DataFrame) -> tuple[Folded, pl.DataFrame]:
+def add_events(before: Folded, events: pl.DataFrame, *, inherited: bool = False) -> tuple[Folded, pl.DataFrame]:
     """Commit them as one batch. Returns the clicks that have no impression yet, too."""
     history = before.history.created()
-    batch = history.batch + 1
+    batch = INHERITED if inherited else history.batch + 1
     erased = (events["received"] <= Tombstones(history).erased_at(events["user_id"])).fill_null(False)
     settled = settle(events.filter(~erased), history) if not erased.all() else None
     marks = {DIVERGED: batch} if erased.any() or (settled and settled.copies_differ) else {}
@@ -106,7 +120,10 @@ def add_events(before: Folded, events: pl.DataFrame) -> tuple[Folded, pl.DataFra
 
     groups = pl.concat(part.select("day", "added_in") for part in (settled.clicks, replaced)).unique()
     clicks = settled.impressions["click_time"].count() + settled.clicks.height
-    history = history.commit([rows], Edit(groups, edited), marks)
+    if inherited:
+        history = history.commit([], Edit(groups, edited)).inherit([rows])
+    else:
+        history = history.commit([rows], Edit(groups, edited), marks)
     impressions = rows.height - replaced.height
     return Folded(history, before.impressions + impressions, before.clicks + clicks), settled.waiting
 

@@ -6,7 +6,7 @@ from msgspec import json
 from clickprior_training.history.attachments import Attachments
 from clickprior_training.history.overlaps import Choice, Period, ambiguous, during, imported_periods, overlap_of
 from clickprior_training.history.staging import StagedLog
-from clickprior_training.history.table import EVENTS, INHERITED, PRUNED_BEFORE, REWRITTEN, History, as_batch
+from clickprior_training.history.table import EVENTS, INHERITED, PRUNED_BEFORE, History, as_batch
 from clickprior_training.history.tombstones import Tombstones
 
 
@@ -37,16 +37,8 @@ def import_inherited(log: StagedLog, history: History, source: str, choice: Choi
     if log.rows().filter(wanted).head(1).collect().is_empty():
         return history
     of_events = overlap_of(log, history, "add").twins.filter(source=EVENTS).select(row="new_row").collect()
-    batch = history.batch + 1
     rows = (part.filter(wanted).join(of_events, on="row", how="anti", maintain_order="left") for part in log.slices())
-    return history.commit(
-        (as_inherited(as_batch(part, source, INHERITED), batch) for part in rows), None, {REWRITTEN: batch}
-    )
-
-
-def as_inherited(rows: pl.DataFrame, batch: int) -> pl.DataFrame:
-    """Inherited rows come in several commits, and their keys must differ."""
-    return rows.with_columns(pl.col("row") + (batch << 40))
+    return history.inherit(as_batch(part, source, INHERITED) for part in rows)
 
 
 def _rows_of(period: Period, log: StagedLog, unclaimed: pl.Expr, strict: bool) -> pl.Expr:

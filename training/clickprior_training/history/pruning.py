@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from clickprior.counts.keys import ALWAYS, Key
+from clickprior.counts.keys import Key
 from clickprior.settings import Settings
 from clickprior.store import with_store
 from clickprior.store.metadata import read_metadata
@@ -16,6 +16,7 @@ from clickprior_training.history.syncing import sync_store
 from clickprior_training.history.table import PRUNED_BEFORE, Edit, History, patiently
 from clickprior_training.history.tallies import Pruned, columns_for, with_cells
 from clickprior_training.history.updating import update
+from clickprior_training.history.wanted_keys import wanted_keys
 from clickprior_training.progress import Progress, quiet
 
 
@@ -27,9 +28,9 @@ class Dropped(NamedTuple):
 def prune(settings: Settings, keep_seconds: float, progress: Progress = quiet) -> Dropped:
     """The period that is kept ends with the newest row, so that a history which has stood still is not emptied."""
     update(settings, None, progress)
-    sync_store(settings, ALWAYS, progress)
+    sync_store(settings, keys := wanted_keys(settings), progress)
     metadata = with_store(settings, read_metadata)
-    return patiently(partial(_prune, settings, keep_seconds, metadata.keys if metadata else list(ALWAYS)))
+    return patiently(partial(_prune, settings, keep_seconds, metadata.keys if metadata else keys))
 
 
 def _prune(settings: Settings, keep_seconds: float, keys: list[Key]) -> Dropped:

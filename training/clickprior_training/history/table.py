@@ -230,6 +230,11 @@ class History:
             )
         return History(self.url).synced(self)
 
+    def inherit(self, added: Iterable[pl.DataFrame]) -> "History":
+        """Add rows to batch `INHERITED`. They come in several commits, and their keys must differ."""
+        apart = pl.col("row") + ((self.batch + 1) << 40)
+        return self.commit((rows.with_columns(apart) for rows in added), marks={REWRITTEN: self.batch + 1})
+
     def _rows_of(self, groups: pl.DataFrame) -> Iterator[pl.DataFrame]:
         days, batches = groups["day"].unique().to_list(), groups["added_in"]
         where = pl.col("day").is_in(days) & pl.col("added_in").is_between(batches.min(), batches.max())

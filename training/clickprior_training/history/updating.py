@@ -1,10 +1,13 @@
 """Bringing the history up to date: with the tail, and with a config's log."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
-from clickprior.errors import InputError
-from clickprior.events.event_log import EventLog
+from clickprior import files
+from clickprior.errors import InputError, Unavailable
 from clickprior.settings import Settings
+from clickprior.store import with_store
+from clickprior.store.metadata import read_metadata
 from clickprior_training.config import Config
 from clickprior_training.history import catalogue_table
 from clickprior_training.history.folding import fold
@@ -28,12 +31,22 @@ def update(
     missing_ok: bool = False,
 ) -> Updated:
     """The tail comes first, so that a log which repeats it is known to. With `missing_ok`, the log may be gone."""
+    _refuse_unmigrated(settings)
     folded = fold(settings)
     catalogue_table.fold_catalogue(settings)
     if not (config and config.log) or (missing_ok and _is_gone(config)):
         return Updated(folded.history, folded.impressions, None)
     imported = import_log(settings, config, progress, overlap)
     return Updated(History.of(settings), folded.impressions, imported)
+
+
+def _refuse_unmigrated(settings: Settings) -> None:
+    """A history that was begun without an old store's counts could not take them in later."""
+    with suppress(Unavailable):
+        with_store(settings, read_metadata)
+    system, root, _ = files.locate(settings.event_log_url)
+    if any(system.exists(f"{root}/{topic}/v1") for topic in ("events", "ads")):
+        raise InputError("The event log is an earlier release's. Stop the old service, and run `clickprior migrate`.")
 
 
 def _is_gone(config: Config) -> bool:
