@@ -9,6 +9,14 @@ groups:
         expr: sum(rate(clickprior_degraded_requests_total[5m])) / sum(rate(clickprior_requests_total{route="/score"}[5m])) > 0.01
         for: 2m
         annotations: { summary: "Over 1% of scores are made without the store. Check Redis." }
+      - alert: ClickpriorStoreBehind
+        expr: clickprior_store_behind > 0
+        for: 2m
+        annotations: { summary: "The store is empty or behind the history, so scores are degraded. Run backfill." }
+      - alert: ClickpriorTailNotFolded
+        expr: max(clickprior_tail_age_seconds) > 6 * 3600
+        for: 10m
+        annotations: { summary: "Events have waited six hours to join the history. Check that backfill runs." }
       - alert: ClickpriorShedding
         expr: sum(rate(clickprior_shed_requests_total[5m])) > 0
         for: 5m

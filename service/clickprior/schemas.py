@@ -169,7 +169,7 @@ class ScoreResponse(BaseModel):
     request_id: str
     model_version: str
     scores: list[float] = Field(description="Calibrated click probabilities, in the order of `ads`.")
-    degraded: bool = Field(description="The store did not answer in time, so some counts were missing.")
+    degraded: bool = Field(description="Some counts were missing: the store was late, emptied or behind.")
     ignored: _Ignored = []
     unknown_ads: _UnknownAds = []
     missing: _Missing = []

@@ -13,6 +13,7 @@ from clickprior.arrays import Floats
 from clickprior.attributes.fields import Fields, Record
 from clickprior.attributes.values import as_text
 from clickprior.errors import FieldError, Unavailable
+from clickprior.events.backlog import Backlog
 from clickprior.events.cataloguing import Cataloguer
 from clickprior.events.checking import checked_id
 from clickprior.events.intake import Intake
@@ -45,6 +46,7 @@ from clickprior.settings import Settings
 from clickprior.store import open_store, totals
 from clickprior.store.catalogue import ADS, USERS
 from clickprior.store.metadata import read_metadata
+from clickprior.store.watch import Watch
 
 logger = logging.getLogger("clickprior")
 MAX_EXPLAINED_ADS = 100
@@ -81,10 +83,12 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self._store_name = "Redis" if settings.redis_url else f"The embedded store in {settings.own_data_dir}"
         self.store, self.meter = open_store(settings), Meter()
-        lookup = Lookup(SharedReads(self.store, settings.deadline_ms / 1000))
+        self.watch = Watch(self.store, settings)
+        lookup = Lookup(SharedReads(self.store, settings.deadline_ms / 1000), self.watch)
         self._pipeline = Pipeline(lookup)
         self._batcher, self._shadow = Batcher(self._pipeline, self.meter), Shadow(self._pipeline, self.store)
-        self._intake = Intake(settings, self.store, lambda changed: lookup.take_over(*changed))
+        self._intake = Intake(settings, self.store, lambda changed: lookup.take_over(*changed), self.watch.is_sure)
+        self.backlog = Backlog(settings.event_log_url)
         self._cataloguer = Cataloguer(settings.event_log_url, self.store)
         self._pair_names: frozenset[str] = frozenset()
         loader = Loader(ModelStore(settings.model_store), settings.own_data_dir / "models")
@@ -94,7 +98,9 @@ class Service:
 
     def _use(self, models: Collection[Model]) -> None:
         self._pipeline.keep_only(models)
-        self._intake.counter.start_with([key for model in models for key in model.features.keys.names])
+        keys = [key for model in models for key in model.features.keys.names]
+        self._intake.counter.start_with(keys)
+        self.watch.need(keys)
         # What one model in use takes from the catalogue stays there, even if another has it as a pair field.
         fields = [model.features.spec.fields for model in models]
         stored_names = {name for each in fields for name in each.ad.names}
@@ -106,16 +112,18 @@ class Service:
         with suppress(Unavailable):  # scoring goes on without the store, but not with one of another format
             await read_metadata(self.store)
         await self.rollout.update()
+        await self.watch.look()
         if self.rollout.active.live:
             await self._warm_up(self.rollout.active.live)
         else:
             logger.warning("No model is live yet. Run `clickprior train CONFIG`; this service will pick it up.")
-        following = asyncio.create_task(self.rollout.follow())
+        following = [asyncio.create_task(self.rollout.follow()), asyncio.create_task(self.watch.follow())]
         try:
             yield
         finally:
-            following.cancel()
-            await asyncio.wait([following])
+            for task in following:
+                task.cancel()
+            await asyncio.wait(following)
             await self._shadow.close()
             await self._intake.close()
             self._cataloguer.close()

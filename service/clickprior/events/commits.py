@@ -1,32 +1,34 @@
 """The two ways of adding events to a store exactly once: in one commit, or shard by shard."""
 
+import struct
 import time
 from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.counts.counting import Counts
-from clickprior.events.increments import Changed, Increments
+from clickprior.events.increments import Changed, Increments, Target
 from clickprior.events.state import EventState, Stage
-from clickprior.store import names
-from clickprior.store.base import CompareAndSet, Store
+from clickprior.store.base import CompareAndSet
 from clickprior.store.names import SHARDS
+
+_PROOF = struct.Struct("<Bd")
+"""What an idempotency key holds: the stage that its shard has counted, and when the event's id closes."""
 
 
 class Transition(NamedTuple):
     """What a batch does to the states of its events' ids, which are by their names in the store."""
 
-    before: dict[bytes, EventState]
+    stored: dict[bytes, EventState]  # some may have closed
     after: dict[bytes, EventState]
     click_times: dict[bytes, float]
-    ttl_seconds: int
+    now: float
 
     def changes(self) -> dict[bytes, EventState]:
-        return {name: state for name, state in self.after.items() if state is not self.before[name]}
+        return {name: state for name, state in self.after.items() if state is not self.stored[name].at(self.now)}
 
     def writes(self) -> list[CompareAndSet]:
         return [
-            CompareAndSet(name, self.before[name].encode(), state.encode(), self.ttl_seconds)
+            CompareAndSet(name, self.stored[name].encode(), state.encode(), state.ttl_seconds(self.now))
             for name, state in self.changes().items()
         ]
 
@@ -37,42 +39,48 @@ class Committed(NamedTuple):
     changed: Changed | None = None
 
 
-async def commit_at_once(store: Store, transition: Transition, counts: Counts) -> Committed:
+async def commit(target: Target, transition: Transition) -> Committed:
+    return await (_commit_by_shard if target.store.sharded else _commit_at_once)(target, transition)
+
+
+async def _commit_at_once(target: Target, transition: Transition) -> Committed:
     """The states change in the same atomic commit that adds the counts."""
-    writes = transition.writes()
-    increments = Increments(transition.changes(), transition.click_times, counts, store)
+    store, writes = target.store, transition.writes()
+    increments = Increments(transition.changes(), transition.click_times, target)
     if not increments.event_names:  # repeats, or clicks that have to wait for their impressions
         lost = await store.commit(writes) if writes else set()
         return Committed(lost, not lost)
     read_at = time.monotonic()
-    stored = await store.read(names.records(increments.needed))
-    stages = np.array([transition.before[name].stage for name in increments.event_names])
-    counted = np.broadcast_to(stages[:, None], increments.has_cell.shape)
+    stored = await store.read(target.generation.records(increments.needed))
+    stages = [transition.stored[name].at(transition.now).stage for name in increments.event_names]
+    counted = np.broadcast_to(np.maximum(stages, increments.built_in)[:, None], increments.has_cell.shape)
     lost = await store.commit(writes, increments.appends(counted, stored))
     return Committed(lost, not lost, None if lost else increments.changed(read_at))
 
 
-async def commit_by_shard(store: Store, transition: Transition, counts: Counts) -> Committed:
+async def _commit_by_shard(target: Target, transition: Transition) -> Committed:
     """The states change first. Each shard then takes its counts together with an idempotency key for each event.
 
     A key holds the stage that its shard has counted, so a repeat finishes whichever shards are behind.
     """
+    store, generation, now = target.store, target.generation, transition.now
     if lost := await store.commit(transition.writes()):
         return Committed(lost, False)
-    increments = Increments(transition.after, transition.click_times, counts, store)
+    increments = Increments(transition.after, transition.click_times, target)
     events = np.arange(len(increments.event_names), dtype=np.uint64)[:, None]
     pairs, pair_of_cell = np.unique((events * SHARDS + increments.shards)[increments.has_cell], return_inverse=True)
-    keys = [names.idempotency_key(pair % SHARDS, increments.event_names[pair // SHARDS]) for pair in pairs.tolist()]
+    owners = [increments.event_names[pair // SHARDS] for pair in pairs.tolist()]
+    keys = list(map(generation.idempotency_key, (pairs % SHARDS).tolist(), owners))
 
     read_at = time.monotonic()
-    stored = await store.read([*keys, *names.records(increments.needed)])
-    stored_keys, stored_records = stored[: len(keys)], stored[len(keys) :]
-    stages = [int(value or Stage.NOTHING) for value in stored_keys]
-    goals = increments.stages[pairs // SHARDS].tolist()
+    stored = await store.read([*keys, *generation.records(increments.needed)])
+    proofs, stored_records = stored[: len(keys)], stored[len(keys) :]
+    states = [transition.after[name] for name in owners]
+    stages = [max(_proven(proof, now), state.built_in) for proof, state in zip(proofs, states, strict=True)]
     writes = [
-        CompareAndSet(key, seen or b"", b"%d" % goal, transition.ttl_seconds)
-        for key, seen, stage, goal in zip(keys, stored_keys, stages, goals, strict=True)
-        if stage < goal
+        CompareAndSet(key, proof or b"", _PROOF.pack(state.stage, state.closes), state.ttl_seconds(now))
+        for key, proof, stage, state in zip(keys, proofs, stages, states, strict=True)
+        if stage < state.stage
     ]
     if not writes:
         return Committed(set(), True)
@@ -81,3 +89,8 @@ async def commit_by_shard(store: Store, transition: Transition, counts: Counts) 
     if await store.commit(writes, increments.appends(counted, stored_records)):
         return Committed(set(), False)
     return Committed(set(), True, increments.changed(read_at))
+
+
+def _proven(proof: bytes | None, now: float) -> int:
+    stage, closes = _PROOF.unpack(proof) if proof else (Stage.NOTHING, 0.0)
+    return stage if now < closes else Stage.NOTHING

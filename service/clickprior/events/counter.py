@@ -1,5 +1,6 @@
 """Counting events in a store, each exactly once: find the new ones, log them, and commit."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -11,19 +12,51 @@ from clickprior.counts.counting import Counts, Events
 from clickprior.counts.keys import ALWAYS, Key, Keys, sides_for
 from clickprior.counts.records import split
 from clickprior.errors import Unavailable
-from clickprior.events.commits import Transition, commit_at_once, commit_by_shard
-from clickprior.events.increments import Changed
-from clickprior.events.state import EventState, impression_dtype
+from clickprior.events.commits import Transition, commit
+from clickprior.events.increments import Changed, Target
+from clickprior.events.logged import Logged, as_logged
+from clickprior.events.state import EventState, packed, scored_by
 from clickprior.schemas import Event
-from clickprior.store import catalogue, names, totals
+from clickprior.store import catalogue, names
 from clickprior.store.base import Store
 from clickprior.store.metadata import Metadata, amend
 
+SLICE_EVENTS = 250
+"""Scoring gets a turn after this many."""
 _ATTEMPTS = 50
 
-Log = Callable[[list[Event]], Awaitable[None]]
+Log = Callable[[list[Logged]], Awaitable[None]]
 OnUnlisted = Callable[[list[str]], None]
 OnCounted = Callable[[Changed], None]
+IsSure = Callable[[Metadata], bool]
+
+
+class _New(NamedTuple):
+    """An event that the store did not know."""
+
+    event: Event  # with its ad and its user completed
+    logged: Logged
+
+
+class _Batch:
+    """Events that are received at one moment and logged in one write."""
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.events, self.received = events, round(time.time(), 3)
+        self.new: dict[int, _New] = {}  # by their place
+        self.closes: dict[str, float] = {}  # by id
+        self.seen: set[tuple[str, str]] = set()  # the type and the id of each event
+        self.accepted = [False] * len(events)
+
+    def slices(self) -> list[range]:
+        places = range(len(self.events))
+        return [places[start : start + SLICE_EVENTS] for start in places[::SLICE_EVENTS]]
+
+
+class _Read(NamedTuple):
+    state_names: list[bytes]
+    states: list[EventState]
+    others: list[bytes | None]
 
 
 class _Catalogued(NamedTuple):
@@ -46,13 +79,19 @@ class _Catalogued(NamedTuple):
 
 class Counter:
     def __init__(
-        self, store: Store, dedupe_seconds: float, log: Log | None = None, on_counted: OnCounted | None = None
+        self,
+        store: Store,
+        dedupe_seconds: float,
+        log: Log | None = None,
+        on_counted: OnCounted | None = None,
+        is_sure: IsSure = lambda _: False,
     ) -> None:
         """New events go to `log` before they are counted. `on_counted` gets the shared records that changed."""
-        self._store, self._log, self._on_counted = store, log, on_counted
-        self._ttl_seconds = max(1, round(dedupe_seconds))
+        self._store, self._log, self._on_counted, self._is_sure = store, log, on_counted, is_sure
+        self._window_seconds = max(1.0, dedupe_seconds)
         self._first_keys: list[Key] = list(ALWAYS)
         self._stored_metadata: bytes | None = None
+        self._use(Metadata(keys=self._first_keys))
         self.pair_names: Collection[str] = ()  # never taken from the catalogue, which may predate the model
 
     def start_with(self, keys: Sequence[Key]) -> None:
@@ -72,97 +111,100 @@ class Counter:
 
         `on_unlisted` gets the ids of the ads that the catalogue lacks.
         """
-        accepted = [False] * len(events)
-        state_names = [names.event_state(event["id"]) for event in events]
-        for _ in range(_ATTEMPTS):
-            states, catalogued = await self._read(events, state_names)
-            if on_unlisted:
-                on_unlisted(catalogued.unlisted_ads())
-            new = self._new_events(events, state_names, states, catalogued)
-            if new and self._log:
-                await self._log(list(new.values()))
-            transition = self._transition(states, [(state_names[index], event) for index, event in new.items()])
-            commit = commit_by_shard if self._store.sharded else commit_at_once
-            committed = await commit(self._store, transition, self._counts)
-            for index in new:
-                accepted[index] |= state_names[index] not in committed.lost
-            if committed.changed and self._on_counted:
-                self._on_counted(committed.changed)
-            if committed.done:
-                if renewals := catalogue.renewals(catalogued.users, time.time()):
-                    await self._store.commit(renewals)
-                return accepted
-        raise Unavailable("Other writers keep sending the same events.")
+        batch = _Batch(events)
+        for places in batch.slices():
+            await self._find_new(batch, places, on_unlisted)
+            await asyncio.sleep(0)
+        if batch.new and self._log:
+            await self._log([new.logged for new in batch.new.values()])
+        for places in batch.slices():
+            if self._store.sharded or any(place in batch.new for place in places):
+                await self._commit(batch, places)
+        return batch.accepted
 
-    async def _read(
-        self, events: Sequence[Event], state_names: list[bytes]
-    ) -> tuple[dict[bytes, EventState], _Catalogued]:
-        """The state of each id, and the catalogue's entry for each ad and user."""
-        state_names = list(dict.fromkeys(state_names))
+    async def _find_new(self, batch: _Batch, places: range, on_unlisted: OnUnlisted | None) -> None:
+        events = [batch.events[place] for place in places]
         ad_ids = list({event["ad"]["id"] for event in events if "ad" in event})
         user_ids = list({as_text(event["user"].get("id")) for event in events if "user" in event} - {""})
         entry_names = [*map(names.ad, ad_ids), *map(names.user, user_ids)]
-        metadata, *stored = await self._store.read([names.METADATA, *state_names, *entry_names])
-        await self._follow(metadata)
-        states = dict(zip(state_names, map(EventState.decode, stored), strict=False))
-        entries = stored[len(state_names) :]
+        _, states, entries = await self._read([event["id"] for event in events], entry_names)
         ads = dict(zip(ad_ids, entries[: len(ad_ids)], strict=True))
-        users = dict(zip(user_ids, entries[len(ad_ids) :], strict=True))
-        return states, _Catalogued(ads, users)
+        catalogued = _Catalogued(ads, users=dict(zip(user_ids, entries[len(ad_ids) :], strict=True)))
+        if on_unlisted:
+            on_unlisted(catalogued.unlisted_ads())
 
-    async def _follow(self, stored: bytes | None) -> None:
-        if stored is None or stored != self._stored_metadata:
-            self._metadata = Metadata.parse(stored) if stored else await amend(self._store, self._first_keys)
-            self._sides = sides_for(self._metadata.keys)
-            self._counts = Counts(Keys(self._metadata.keys, *self._sides))
-            self._stored_metadata = stored
-
-    def _new_events(
-        self,
-        events: Sequence[Event],
-        state_names: list[bytes],
-        states: dict[bytes, EventState],
-        catalogued: _Catalogued,
-    ) -> dict[int, Event]:
-        """By their place in the batch, and as they are logged."""
-        stamp = {"received": round(time.time(), 3), "store": self._metadata.id, "keys": len(self._metadata.keys)}
-        clicked = {name for name, state in states.items() if state.clicked}
-        shown = {name for name, state in states.items() if state.impression}
-        new = {}
-        for index, (name, event) in enumerate(zip(state_names, events, strict=True)):
-            seen = clicked if event["type"] == "click" else shown
-            if name in seen:
+        sure, window_end = self._is_sure(self._metadata), round(batch.received + self._window_seconds, 3)
+        for place, event, stored in zip(places, events, states, strict=True):
+            state, is_click = stored.at(batch.received), event["type"] == "click"
+            if (state.clicked if is_click else state.impression) or (event["type"], event["id"]) in batch.seen:
                 continue
-            seen.add(name)
-            new[index] = event | stamp
-            if "ad" in event and "store" not in event:  # one that was logged has its ad and user as they were
-                new[index] |= catalogued.completed(event, self.pair_names)
-        return new
+            batch.seen.add((event["type"], event["id"]))
+            closes = batch.closes.setdefault(event["id"], state.closes or window_end)
+            whole = event if is_click else event | catalogued.completed(event, self.pair_names)
+            batch.new[place] = _New(whole, as_logged(whole, batch.received, closes, sure))
+        if renewals := catalogue.renewals(catalogued.users, batch.received):
+            await self._store.commit(renewals)
 
-    def _transition(self, before: dict[bytes, EventState], new: list[tuple[bytes, Event]]) -> Transition:
-        shown = {name: event for name, event in new if event["type"] == "impression"}
-        click_times = {name: event["timestamp"] for name, event in new if event["type"] == "click"}
-        after = dict(before)
-        for name, impression in zip(shown, self._packed(list(shown.values())), strict=True):
-            after[name] = EventState(impression, before[name].clicked)
-        for name in click_times:
-            after[name] = EventState(after[name].impression, clicked=True)
-        return Transition(before, after, click_times, self._ttl_seconds)
+    async def _commit(self, batch: _Batch, places: range) -> None:
+        """The store is read again now that the events are logged.
+
+        So they go to the generation in use, or else to one whose successor has yet to fold the log.
+        """
+        for _ in range(_ATTEMPTS):
+            state_names, states, _ = await self._read([batch.events[place]["id"] for place in places])
+            name_at, stored = dict(zip(places, state_names, strict=True)), dict(zip(state_names, states, strict=True))
+            after = {name: state.at(batch.received) for name, state in stored.items()}
+            new = {place: batch.new[place] for place in places if place in batch.new}
+            added, click_times = [], {}
+            for place, brought in zip(new, self._as_states(list(new.values())), strict=True):
+                name = name_at[place]
+                if (joined := after[name].joined(brought)) is not after[name]:
+                    after[name] = joined
+                    added.append(place)
+                if brought.clicked:
+                    click_times[name] = new[place].event["timestamp"]
+            committed = await commit(self._target, Transition(stored, after, click_times, batch.received))
+            for place in added:
+                batch.accepted[place] |= name_at[place] not in committed.lost
+            if committed.changed and self._on_counted:
+                self._on_counted(committed.changed)
+            if committed.done:
+                return
+        raise Unavailable("Other writers keep sending the same events.")
+
+    async def _read(self, ids: list[str], other_names: Sequence[bytes] = ()) -> _Read:
+        """In the generation that is in use."""
+        while True:
+            generation = self._target.generation
+            state_names = list(map(generation.event_state, ids))
+            metadata, *stored = await self._store.read([names.METADATA, *state_names, *other_names])
+            if metadata is None or metadata != self._stored_metadata:
+                self._use(Metadata.parse(metadata) if metadata else await amend(self._store, self._first_keys))
+                self._stored_metadata = metadata
+            if self._metadata.generation == generation.id:
+                return _Read(state_names, list(map(EventState.decode, stored[: len(ids)])), stored[len(ids) :])
+
+    def _use(self, metadata: Metadata) -> None:
+        self._metadata, self._sides = metadata, sides_for(metadata.keys)
+        self._target = Target(self._store, metadata.names, Counts(Keys(metadata.keys, *self._sides)))
+
+    def _as_states(self, new: list[_New]) -> list[EventState]:
+        """The state that each event would give its id, were it the only one."""
+        impressions = iter(self._packed([event for event, _ in new if event["type"] == "impression"]))
+        return [
+            EventState(next(impressions), logged.closes)
+            if event["type"] == "impression"
+            else EventState(b"", logged.closes, clicked=True)
+            for event, logged in new
+        ]
 
     def _packed(self, impressions: list[Any]) -> list[bytes]:
-        """Each as an `EventState` holds it."""
         if not impressions:
             return []
         viewer, ad = (side.read(impressions, stored=True) for side in self._sides)
-        packed = np.zeros(len(impressions), impression_dtype(len(self._metadata.keys)))
-        packed["time"] = [event["timestamp"] for event in impressions]
-        packed["score"] = [event.get("score") or 0 for event in impressions]
-        packed["version"] = [_version_record(event) for event in impressions]
-        packed["cells"] = self._counts.keys.cells(viewer.tokens, ad.tokens)
-        rows: list[bytes] = packed.view(f"V{packed.itemsize}").tolist()
-        return rows
-
-
-def _version_record(impression: Event) -> int:
-    scored = impression.get("model_version") and impression.get("score") is not None
-    return totals.version_record(impression["model_version"]) if scored else 0
+        return packed(
+            times=[event["timestamp"] for event in impressions],
+            scores=[event.get("score") or 0 for event in impressions],
+            versions=np.array([scored_by(e.get("model_version"), e.get("score")) for e in impressions], np.uint64),
+            cells=self._target.counts.keys.cells(viewer.tokens, ad.tokens),
+        )

@@ -11,29 +11,38 @@ from clickprior.counts.counting import Counts, Events
 from clickprior.counts.keys import AD, USER
 from clickprior.counts.records import Records, lifetimes, split
 from clickprior.events.state import EventState, Stage, impressions_of
-from clickprior.store import names, totals
+from clickprior.store import totals
 from clickprior.store.base import Append, Store
-from clickprior.store.names import SHARDS
+from clickprior.store.names import SHARDS, Generation
 
 
 class Changed(NamedTuple):
     """Shared records as a commit left them."""
 
+    generation: str
     names: Tokens
     records: Records
     total: Array
     read_at: float
 
 
-class Increments:
-    """Impressions that have come, with the records that they count in. `counts` is scratch space."""
+class Target(NamedTuple):
+    """Where events are counted."""
 
-    def __init__(
-        self, states: Mapping[bytes, EventState], click_times: Mapping[bytes, float], counts: Counts, store: Store
-    ) -> None:
+    store: Store
+    generation: Generation
+    counts: Counts  # scratch space, for the generation's keys
+
+
+class Increments:
+    """Impressions that have come, with the records that they count in."""
+
+    def __init__(self, states: Mapping[bytes, EventState], click_times: Mapping[bytes, float], target: Target) -> None:
+        store, self._generation, counts = target
         shown = {name: state for name, state in states.items() if state.impression}
         self.event_names = list(shown)
         self.stages = np.array([state.stage for state in shown.values()], np.int64)
+        self.built_in = np.array([state.built_in for state in shown.values()], np.int64)
         self._impressions = impressions_of(list(shown.values()), len(counts.keys.names))
         self._click_times = np.array([click_times.get(name, 0.0) for name in shown])
         self._counts, self._total_names = counts, totals.copies(totals.TOTAL, store)
@@ -65,7 +74,7 @@ class Increments:
         has_cell = added.cells["name"] != 0
         records = np.concatenate([self._records[sources][has_cell], total_names])
         cells = np.concatenate([added.cells[has_cell], total_cells], dtype=CELL, casting="no")
-        return _appends(records, cells, held, counts.records)
+        return _appends(self._generation, records, cells, held, counts.records)
 
     def _uncounted(self, counted: Array) -> tuple[Events, Array]:
         """The events in the order in which they happened, and the impression that each belongs to."""
@@ -80,10 +89,13 @@ class Increments:
 
     def changed(self, read_at: float) -> Changed:
         shared = self.has_cell & ~self._counts.keys.table["personal"]
-        return Changed(np.unique(self._records[shared]), self._counts.records, self._counts.total, read_at)
+        names = np.unique(self._records[shared])
+        return Changed(self._generation.id, names, self._counts.records, self._counts.total, read_at)
 
 
-def _appends(records: Tokens, cells: Array, held: dict[int, bytes | None], merged: Records) -> list[Append]:
+def _appends(
+    generation: Generation, records: Tokens, cells: Array, held: dict[int, bytes | None], merged: Records
+) -> list[Append]:
     """One append for each record. One that would be much longer than it need be is rewritten merged."""
     touched, sizes = np.unique(records, return_counts=True)
     cells = cells.take(np.argsort(records, kind="stable"))
@@ -92,4 +104,6 @@ def _appends(records: Tokens, cells: Array, held: dict[int, bytes | None], merge
     rewrite = stored_sizes + sizes >= 1.3 * merged.headers_of(touched)["size"] + 2
     replaced = [old if rewritten else b"" for old, rewritten in zip(seen, rewrite.tolist(), strict=True)]
     wholes = split(*merged.cells(np.where(rewrite, touched, 0)))
-    return list(map(Append, names.records(touched), split(cells, sizes), replaced, wholes, lifetimes(cells, sizes)))
+    return list(
+        map(Append, generation.records(touched), split(cells, sizes), replaced, wholes, lifetimes(cells, sizes))
+    )

@@ -4,23 +4,23 @@ import asyncio
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
 from clickprior.attributes.fields import Fields
 from clickprior.errors import FieldError
 from clickprior.events.checking import Checker
-from clickprior.events.counter import Counter, OnCounted
+from clickprior.events.counter import Counter, IsSure, OnCounted
 from clickprior.events.event_log import EventLog
-from clickprior.schemas import Event, EventsRequest, EventsResponse
+from clickprior.events.logged import Logged
+from clickprior.schemas import MAX_EVENTS, Event, EventsRequest, EventsResponse
 from clickprior.settings import Settings
 from clickprior.store import catalogue, totals
 from clickprior.store.base import Store
 
 CLOCK_SLACK_SECONDS = 300
 """An event from further in the future is refused: it would decay every count that it touches."""
-SLICE_EVENTS = 250
-"""Scoring gets a turn after this many."""
 
 
 class _Counted(NamedTuple):
@@ -28,13 +28,18 @@ class _Counted(NamedTuple):
     unlisted: set[str]  # the ads that the catalogue lacks, of all the requests that were counted together
 
 
+class _Request(NamedTuple):
+    events: list[Event]
+    answer: asyncio.Future[_Counted]
+
+
 class Intake:
-    def __init__(self, settings: Settings, store: Store, on_counted: OnCounted) -> None:
+    def __init__(self, settings: Settings, store: Store, on_counted: OnCounted, is_sure: IsSure) -> None:
         self._store = store
         self._events = EventLog(settings.event_log_url, "events")
         self._writing = ThreadPoolExecutor(1, "clickprior-log")
-        self.counter = Counter(store, settings.dedupe_hours * 3600, self._log_events, on_counted)
-        self._waiting: list[tuple[list[Event], asyncio.Future[_Counted]]] = []
+        self.counter = Counter(store, settings.dedupe_hours * 3600, self._log_events, on_counted, is_sure)
+        self._waiting: list[_Request] = []
         self._draining: asyncio.Task[None] | None = None
 
     async def events(self, request: EventsRequest, fields: Fields) -> EventsResponse:
@@ -43,7 +48,7 @@ class Intake:
         await self._refuse_future(events, now)
         counted = _Counted(0, set())
         if events:
-            self._waiting.append((events, future := asyncio.get_running_loop().create_future()))
+            self._waiting.append(_Request(events, future := asyncio.get_running_loop().create_future()))
             if self._draining is None or self._draining.done():
                 self._draining = asyncio.create_task(self._drain())
             counted = await future
@@ -67,25 +72,27 @@ class Intake:
     async def _drain(self) -> None:
         """Requests that arrive while one batch is being written share the next batch's round trips and fsync."""
         while self._waiting:
-            requests, self._waiting = self._waiting, []
-            queue = [(e["timestamp"], owner, e) for owner, (events, _) in enumerate(requests) for e in events]
-            queue.sort(key=itemgetter(0))
-            accepted, left = [0] * len(requests), [len(events) for events, _ in requests]
-            unlisted: set[str] = set()
+            sizes = accumulate(len(request.events) for request in self._waiting)
+            taken = sum(size <= MAX_EVENTS for size in sizes)
+            requests, self._waiting = self._waiting[:taken], self._waiting[taken:]
             try:
-                for start in range(0, len(queue), SLICE_EVENTS):
-                    _, owners, events = zip(*queue[start : start + SLICE_EVENTS], strict=True)
-                    for owner, new in zip(owners, await self.counter.count(events, unlisted.update), strict=True):
-                        accepted[owner] += new
-                        left[owner] -= 1
-                        if not left[owner] and not (answer := requests[owner][1]).done():
-                            answer.set_result(_Counted(accepted[owner], unlisted))
+                await self._count(requests)
             except Exception as error:
-                for _, answer in requests:
-                    if not answer.done():
-                        answer.set_exception(error)
+                for request in requests:
+                    if not request.answer.done():
+                        request.answer.set_exception(error)
 
-    async def _log_events(self, events: list[Event]) -> None:
+    async def _count(self, requests: list[_Request]) -> None:
+        queue = [(e["timestamp"], owner, e) for owner, request in enumerate(requests) for e in request.events]
+        _, owners, events = zip(*sorted(queue, key=itemgetter(0)), strict=True)
+        accepted, unlisted = [0] * len(requests), set[str]()
+        for owner, new in zip(owners, await self.counter.count(events, unlisted.update), strict=True):
+            accepted[owner] += new
+        for request, own in zip(requests, accepted, strict=True):
+            if not request.answer.done():
+                request.answer.set_result(_Counted(own, unlisted))
+
+    async def _log_events(self, events: list[Logged]) -> None:
         await asyncio.get_running_loop().run_in_executor(self._writing, self._events.write, events)
 
     async def close(self) -> None:

@@ -1,15 +1,20 @@
 """What the store remembers under an event's id, so that a repeat adds nothing and a click finds its impression."""
 
+import math
+import struct
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Self
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import ArrayLike
 
-from clickprior.arrays import Array
+from clickprior.arrays import Array, Tokens
+from clickprior.store import totals
 
-_CLICK = b"c"
+GRACE_SECONDS = 60
+"""A state is kept this long after it closes, so that it cannot vanish from under a writer that found it open."""
+_ENDING = struct.Struct("<d?B")
 
 
 class Stage(IntEnum):
@@ -25,9 +30,23 @@ def impression_dtype(keys: int) -> np.dtype[np.void]:
     return np.dtype([("time", "<f8"), ("score", "<f8"), ("version", "<u8"), ("cells", "<u8", (keys,))])
 
 
+def packed(times: ArrayLike, scores: ArrayLike, versions: ArrayLike, cells: Tokens) -> list[bytes]:
+    """Impressions as their states hold them."""
+    rows = np.zeros(len(cells), impression_dtype(cells.shape[1]))
+    rows["time"], rows["score"], rows["version"], rows["cells"] = times, scores, versions, cells
+    return rows.view(f"V{rows.itemsize}").tolist()  # type: ignore[no-any-return]
+
+
+def scored_by(version: str | None, score: float | None) -> int:
+    """An impression's `version`."""
+    return totals.version_record(version) if version and score is not None else 0
+
+
 class EventState(Struct, gc=False, frozen=True):
     impression: bytes = b""  # one `impression_dtype`, once it has come
+    closes: float = 0.0  # from then on the id is new again
     clicked: bool = False
+    built_in: int = Stage.NOTHING  # the stage that a rebuild counted, which has left no idempotency keys
 
     @property
     def stage(self) -> Stage:
@@ -35,19 +54,35 @@ class EventState(Struct, gc=False, frozen=True):
             return Stage.NOTHING
         return Stage.CLICKED if self.clicked else Stage.SHOWN
 
-    def encode(self) -> bytes:
-        return self.impression + _CLICK if self.clicked else self.impression
+    def at(self, now: float) -> "EventState":
+        return self if now < self.closes else UNSEEN
 
-    @classmethod
-    def decode(cls, stored: bytes | None) -> Self:
+    def joined(self, other: "EventState") -> "EventState":
+        """With what it lacks of another state of the same id. This very object, if that is nothing."""
+        if not self.closes:
+            return other
+        if other.impression and not self.impression:
+            return EventState(other.impression, self.closes, self.clicked or other.clicked, other.built_in)
+        if other.clicked and not self.clicked:
+            return EventState(self.impression, self.closes, True, self.built_in)
+        return self
+
+    def ttl_seconds(self, now: float) -> int:
+        return max(math.ceil(self.closes - now), 0) + GRACE_SECONDS
+
+    def encode(self) -> bytes:
+        return self.impression + _ENDING.pack(self.closes, self.clicked, self.built_in) if self.closes else b""
+
+    @staticmethod
+    def decode(stored: bytes | None) -> "EventState":
         if not stored:
-            return cls()
-        end = len(stored) // 8 * 8  # of the impression's 8-byte fields
-        return cls(stored[:end], stored[end:] == _CLICK)
+            return UNSEEN
+        end = len(stored) - _ENDING.size
+        return EventState(stored[:end], *_ENDING.unpack_from(stored, end))
+
+
+UNSEEN = EventState()
 
 
 def impressions_of(states: Sequence[EventState], keys: int) -> Array:
-    """An impression that came before a key was counted has cell 0 for it."""
-    dtype = impression_dtype(keys)
-    size = dtype.itemsize
-    return np.frombuffer(b"".join([state.impression[:size].ljust(size, b"\0") for state in states]), dtype)
+    return np.frombuffer(b"".join([state.impression for state in states]), impression_dtype(keys))

@@ -3,5 +3,5 @@
 `app` declares the routes, and `route` takes a request through `access` and `admission` to its handler. `server` starts
 the workers, and `metrics` and `logs` report on them.
 
-May import: `scoring`, `service`, `store`, `fastapi`, `starlette`.
+May import: `events`, `scoring`, `service`, `store`, `fastapi`, `starlette`.
 """

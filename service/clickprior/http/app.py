@@ -194,7 +194,8 @@ def _add_probes(app: App, service: Service, metrics: Metrics) -> None:
     )
     async def prometheus() -> Response:
         """Prometheus metrics, summed over this server's workers."""
-        return PlainTextResponse(metrics.render(await service.describe()), media_type="text/plain; version=0.0.4")
+        content = metrics.render(await service.describe(), service.watch.behind, await service.backlog.measure())
+        return PlainTextResponse(content, media_type="text/plain; version=0.0.4")
 
 
 def _add_pages(app: App) -> None:

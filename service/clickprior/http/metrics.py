@@ -6,6 +6,7 @@ answer for all, and a worker's restart loses nothing but its last moment.
 
 import asyncio
 import os
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from prometheus_client import CollectorRegistry, Counter, Metric, generate_lates
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from clickprior.events.event_log import Waiting
 from clickprior.meter import Meter
 from clickprior.schemas import ModelResponse
 
@@ -22,7 +24,7 @@ MAX_IGNORED_NAMES = 100
 _COUNTERS = {
     "requests": ("Requests answered.", "route", "status"),
     "shed_requests": ("Requests refused because the worker was at capacity.", "route"),
-    "degraded_requests": ("Scoring requests answered without the store.",),
+    "degraded_requests": ("Scoring requests answered without the store, or from one that is behind.",),
     "ads_scored": ("Ads scored.", "version"),
     "events": ("Events acknowledged.", "outcome"),
     "ignored_attributes": ("Requests with an attribute that the model does not read.", "name"),
@@ -84,10 +86,10 @@ class Metrics:
             measured.clear()
         meter.counts.clear()
 
-    def render(self, model: ModelResponse) -> bytes:
+    def render(self, model: ModelResponse, store_behind: bool, tail: Waiting) -> bytes:
         self.report()
         source: Any = MultiProcessCollector(None) if "PROMETHEUS_MULTIPROC_DIR" in os.environ else self._registry
-        return generate_latest(_Collected(list(source.collect()), model))
+        return generate_latest(_Collected([*source.collect(), *_upkeep(store_behind, tail)], model))
 
 
 class _Collected:
@@ -115,6 +117,13 @@ def _histograms(bins: Metric) -> Iterator[Metric]:
                 totals = np.cumsum([counts.get(str(index), 0) for index in range(len(edges) + 1)]).tolist()
                 family.add_metric([label], list(zip([*map(str, edges), "+Inf"], totals, strict=True)), counts["sum"])
         yield family
+
+
+def _upkeep(store_behind: bool, tail: Waiting) -> Iterator[Metric]:
+    age_seconds = max(time.time() - tail.since, 0) if tail.since else 0
+    yield GaugeMetricFamily("clickprior_store_behind", "1 if the store is emptied or behind.", int(store_behind))
+    yield GaugeMetricFamily("clickprior_tail_bytes", "Logged events that wait to be folded.", tail.size_bytes)
+    yield GaugeMetricFamily("clickprior_tail_age_seconds", "How long the oldest of them has waited.", age_seconds)
 
 
 def _training_missing_shares(model: ModelResponse) -> Metric:

@@ -13,12 +13,14 @@ from clickprior.counts.records import Records, split
 from clickprior.scoring.batch import Batch
 from clickprior.scoring.shared_reads import SharedReads
 from clickprior.store import names, totals
+from clickprior.store.names import Generation
+from clickprior.store.watch import Watch
 
 FRESH_SECONDS = 0.9
 """How long a worker keeps an ad's counts and attributes. A user's counts are read for every request."""
 MAX_RECORDS = 500_000
 _UNREAD = Records()
-_TOTAL_NAMES = names.records(totals.TOTAL + np.arange(names.SHARDS, dtype=np.uint64))
+_TOTALS = totals.TOTAL + np.arange(names.SHARDS, dtype=np.uint64)
 
 
 class Found(NamedTuple):
@@ -29,9 +31,13 @@ class Found(NamedTuple):
 
 
 class Lookup:
-    def __init__(self, reads: SharedReads) -> None:
-        self._reads = reads
-        self._shared, self._users = Records(), Records()
+    def __init__(self, reads: SharedReads, watch: Watch) -> None:
+        self._reads, self._watch = reads, watch
+        self._users = Records()
+        self._start_on(watch.generation)
+
+    def _start_on(self, generation: Generation) -> None:
+        self._generation, self._shared = generation, Records()
         self._total, self._total_read_at = np.zeros(1, CELL), 0.0
 
     def _shared_records(self) -> Records:
@@ -41,6 +47,14 @@ class Lookup:
 
     async def find(self, batch: Batch) -> Found:
         """Also brings the batch's ads up to date with the catalogue."""
+        while True:
+            if self._generation.id != self._watch.generation.id:
+                self._start_on(self._watch.generation)
+            if found := await self._find_in(self._generation, batch):
+                return found
+
+    async def _find_in(self, generation: Generation, batch: Batch) -> Found | None:
+        """None if the store turns out to have moved on to another generation."""
         ads, keys, shared = batch.ads, batch.ads.model.features.keys, self._shared_records()
         viewers, viewer_hashes = len(batch.requests), keys.viewer_hashes(batch.viewers.tokens)
         cells, revision = cell_names(keys, viewer_hashes, ads.hashes, batch.ad_rows, batch.owners), ads.revision
@@ -49,12 +63,16 @@ class Lookup:
         fresh_since = max(started - FRESH_SECONDS, 0.0)
         stale = stale_names(keys, shared, cells, fresh_since)
         entries = ads.catalogue.stale(ads.entries.take(batch.ad_rows), fresh_since)
-        records = names.records(np.concatenate([cells[USER, :viewers], stale]))
+        records = generation.records(np.concatenate([cells[USER, :viewers], stale]))
         user_ids = batch.incomplete_users()
         ad_names = map(ads.catalogue.names.__getitem__, entries.tolist())
-        total_names = _TOTAL_NAMES if self._total_read_at <= fresh_since else []
-        stored = await self._reads.read([*records, *ad_names, *total_names, *map(names.user, user_ids)])
-        waited_seconds, degraded = time.monotonic() - started, stored is None
+        total_names = generation.records(_TOTALS) if self._total_read_at <= fresh_since else []
+        stored = await self._reads.read([*records, *ad_names, *total_names, *map(names.user, user_ids), names.METADATA])
+        if stored:
+            self._watch.see(stored.pop())
+            if not generation.id == self._generation.id == self._watch.generation.id:
+                return None
+        waited_seconds, degraded = time.monotonic() - started, stored is None or self._watch.behind
         if stored and len(stale):
             shared.load(stale, stored[viewers : len(records)], started)
         if stored and len(entries):
@@ -72,7 +90,7 @@ class Lookup:
             cells = cell_names(keys, viewer_hashes, ads.hashes, batch.ad_rows, batch.owners)
             if stored and len(stale := stale_names(keys, shared, cells, fresh_since)):
                 again = time.monotonic()
-                degraded = not await self._read_into(shared, stale)
+                degraded |= not await self._read_into(generation, shared, stale)
                 waited_seconds += time.monotonic() - again
 
         if stored:
@@ -83,9 +101,9 @@ class Lookup:
         )
         return Found(batch, found, degraded, waited_seconds)
 
-    async def _read_into(self, shared: Records, stale: Tokens) -> bool:
+    async def _read_into(self, generation: Generation, shared: Records, stale: Tokens) -> bool:
         started = time.monotonic()
-        if stored := await self._reads.read(names.records(stale)):
+        if stored := await self._reads.read(generation.records(stale)):
             shared.load(stale, stored, started)
         return stored is not None
 
@@ -93,7 +111,9 @@ class Lookup:
         if read_at >= self._total_read_at:
             self._total, self._total_read_at = total, read_at
 
-    def take_over(self, changed: Tokens, records: Records, total: Array, read_at: float) -> None:
+    def take_over(self, generation: str, changed: Tokens, records: Records, total: Array, read_at: float) -> None:
         """Shared records that this worker has just counted, so that its own events show at once."""
+        if generation != self._generation.id:
+            return
         self._shared_records().load(changed, split(*records.cells(changed)), read_at)
         self._keep_total(total, read_at)

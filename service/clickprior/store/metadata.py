@@ -1,7 +1,8 @@
-"""The store's record of itself: which keys it counts, and which logs it has been given."""
+"""The store's record of itself: which keys it counts, and how far into the history it has got."""
 
-import secrets
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec.json import decode
 from pydantic import BaseModel, Field
@@ -10,38 +11,27 @@ from clickprior.counts.keys import ALWAYS, Key, describe, with_builtins
 from clickprior.errors import InputError, ModelError
 from clickprior.store import names
 from clickprior.store.base import CompareAndSet, Store
+from clickprior.store.names import Generation
 
 FORMAT_VERSION = 2
 """Of everything in a store: names, cells, event states, catalogue entries and this record."""
 MAX_KEYS = 63
-
-
-class Span(BaseModel):
-    """Consecutive rows of a sorted log that these keys have counted."""
-
-    first_time: float
-    last_time: float
-    rows: int
-    digest: int
-    keys: list[int]
-
-
-class Job(BaseModel):
-    """A backfill that has begun, with what it needs to make the same writes again."""
-
-    id: str
-    buckets: int
-    recent_since: float
+_generation = lru_cache(4)(Generation)
 
 
 class Metadata(BaseModel):
     format_version: int = FORMAT_VERSION
-    id: str = Field(default_factory=lambda: secrets.token_hex(6))  # tells this store from a lost one
-    keys: list[Key]  # counted live; only ever added to
-    ready: list[Key]  # those that have counted the past as well
-    spans: list[Span] = []
-    adopted: dict[str, list[int]] = {}  # by store id: the keys that have been given the events logged under it
-    unfinished: Job | None = None
+    generation: str = Field(default_factory=lambda: Generation.new().id)  # the one in use
+    keys: list[Key]
+    history: str | None = None  # the id of the one that it was built from
+    position: int | None = None  # the last batch of that history that it has all of
+    caught_up: bool = False  # with what was sent while it was being built
+    drafts: list[str] = []  # generations that are being written
+    swept: bool = True  # of the generations that are no longer wanted
+
+    @property
+    def names(self) -> Generation:
+        return _generation(self.generation)
 
     @classmethod
     def parse(cls, stored: bytes) -> "Metadata":
@@ -50,13 +40,8 @@ class Metadata(BaseModel):
             raise InputError(f"The store has format {version}, and this clickprior reads {FORMAT_VERSION}. {remedy}")
         return cls.model_validate_json(stored)
 
-    def count_from_now(self, keys: Sequence[Key]) -> None:
-        self.keys = with_builtins([*self.keys, *keys])
-        if len(self.keys) > MAX_KEYS:
-            raise InputError(f"A store counts at most {MAX_KEYS} keys. Backfill an empty store with those you use.")
-
     def require(self, version: str, keys: Sequence[Key]) -> None:
-        if lacking := [key for key in keys if key not in self.ready]:
+        if lacking := [key for key in keys if key not in self.keys]:
             raise ModelError(
                 f"Version {version} is refused: the store has no counts for {', '.join(map(describe, lacking))}. "
                 "Run `clickprior backfill` with its config first."
@@ -66,10 +51,10 @@ class Metadata(BaseModel):
 async def amend(
     store: Store, keys: Sequence[Key] = ALWAYS, change: Callable[[Metadata], None] | None = None
 ) -> Metadata:
-    """Read and change it, atomically. An empty store has no past to lack, so it starts with `keys` ready."""
+    """Read and change it, atomically. An empty store starts to count `keys`."""
     while True:
         (stored,) = await store.read([names.METADATA])
-        metadata = Metadata.parse(stored) if stored else Metadata(keys=with_builtins(keys), ready=with_builtins(keys))
+        metadata = Metadata.parse(stored) if stored else Metadata(keys=with_builtins(keys))
         if change:
             change(metadata)
         content = metadata.model_dump_json().encode()
@@ -80,3 +65,20 @@ async def amend(
 async def read_metadata(store: Store) -> Metadata | None:
     (stored,) = await store.read([names.METADATA])
     return Metadata.parse(stored) if stored else None
+
+
+class Standing(NamedTuple):
+    metadata: Metadata | None
+    position: int | None  # that every shard has reached. None if the store was never built, or a shard is lost
+
+
+async def read_standing(store: Store) -> Standing:
+    metadata = await read_metadata(store)
+    while metadata and metadata.position is not None:
+        heads = await store.read(metadata.names.heads(store.sharded))
+        if all(head and head.isdigit() for head in heads):
+            return Standing(metadata, min(metadata.position, *(int(head or 0) for head in heads)))
+        earlier, metadata = metadata, await read_metadata(store)
+        if metadata == earlier:  # so it was not a rebuild that deleted them
+            break
+    return Standing(metadata, None)

@@ -1,7 +1,9 @@
 """The names in a store. Each starts with the hash tag of one of 64 shards, so no id can choose its own."""
 
+import secrets
 from binascii import crc_hqx
 from itertools import count
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,17 +36,6 @@ def shard_of(name: bytes) -> bytes:
     return name[: name.index(b"}") + 1]
 
 
-_RECORDS = np.array([(prefix + b"n", 0) for prefix in _PREFIXES], [("start", "S9"), ("name", ">u8")])
-
-
-def records(names: ArrayLike) -> list[bytes]:
-    """These end in the eight bytes of the record's 64-bit name."""
-    names = np.asarray(names, np.uint64)
-    found = _RECORDS.take(names.astype(np.uint8) % SHARDS)
-    found["name"] = names
-    return found.view("V17").tolist()  # type: ignore[no-any-return]
-
-
 def ad(ad_id: str) -> bytes:
     """An ad's entry in the catalogue."""
     raw = ad_id.encode()
@@ -57,12 +48,47 @@ def user(user_id: str) -> bytes:
     return b"%bu%b" % (_PREFIXES[xxh3_64_intdigest(raw) % SHARDS], raw)
 
 
-def event_state(event_id: str) -> bytes:
-    """What has arrived of an impression and its click."""
-    raw = event_id.encode()
-    return b"%be%b" % (_PREFIXES[xxh3_64_intdigest(raw) % SHARDS], raw)
+def shadowing(version: str) -> bytes:
+    """A version's totals as the shadow. The history does not have them, so they outlast a rebuild."""
+    return b"%bs%b" % (_PREFIXES[0], version.encode())
 
 
-def idempotency_key(shard: int, work: bytes) -> bytes:
-    """Proof that one shard has had its part of some work."""
-    return b"%br%b" % (_PREFIXES[shard], xxh3_128_hexdigest(work).encode())
+class Generation:
+    """The names of one copy of the counts. A rebuild writes a new one beside the one in use."""
+
+    START = b"g"
+    _ID_CHARACTERS = 6
+
+    def __init__(self, own_id: str) -> None:
+        self.id = own_id
+        self._starts = in_every_shard(self.START + own_id.encode())
+        layout = [("start", f"S{len(self._starts[0]) + 1}"), ("name", ">u8")]
+        self._records = np.array([(start + b"n", 0) for start in self._starts], layout)
+
+    @classmethod
+    def new(cls) -> Self:
+        return cls(secrets.token_urlsafe(cls._ID_CHARACTERS)[: cls._ID_CHARACTERS])
+
+    @classmethod
+    def id_in(cls, name: bytes) -> str:
+        return name[len(_PREFIXES[0] + cls.START) :][: cls._ID_CHARACTERS].decode()
+
+    def records(self, names: ArrayLike) -> list[bytes]:
+        """These end in the eight bytes of the record's 64-bit name."""
+        names = np.asarray(names, np.uint64)
+        found = self._records.take(names.astype(np.uint8) % SHARDS)
+        found["name"] = names
+        return found.view(f"V{found.itemsize}").tolist()  # type: ignore[no-any-return]
+
+    def event_state(self, event_id: str) -> bytes:
+        """What has arrived of an impression and its click."""
+        raw = event_id.encode()
+        return b"%be%b" % (self._starts[xxh3_64_intdigest(raw) % SHARDS], raw)
+
+    def idempotency_key(self, shard: int, work: bytes) -> bytes:
+        """Proof that one shard has had its part of some work."""
+        return b"%br%b" % (self._starts[shard], xxh3_128_hexdigest(work).encode())
+
+    def heads(self, sharded: bool) -> list[bytes]:
+        """How far each shard has got. Shards that can only be lost together have one."""
+        return [start + b"h" for start in self._starts[: SHARDS if sharded else 1]]

@@ -11,12 +11,13 @@ import numpy as np
 
 from clickprior.arrays import Array, Tokens
 from clickprior.attributes.values import token
-from clickprior.counts.cells import CELL, HOUR
+from clickprior.counts.cells import CELL, HOUR, IDLE_SECONDS
 from clickprior.counts.counting import Events
 from clickprior.counts.records import Records
 from clickprior.schemas import Outcomes, Shadowing
 from clickprior.store import names
 from clickprior.store.base import Append, Store
+from clickprior.store.metadata import read_metadata
 from clickprior.store.names import SHARDS
 
 
@@ -76,13 +77,20 @@ async def read_total(store: Store) -> Array:
 
 
 async def _read_copies(store: Store, record: int) -> list[bytes | None]:
-    await store.read([names.METADATA])  # finds out whether the store is sharded
-    return await store.read(names.records(copies(record, store)))
+    metadata = await read_metadata(store)
+    return await store.read(metadata.names.records(copies(record, store))) if metadata else []
 
 
 def for_events(events: Events, traffic: Array, shards: Tokens, versions: Tokens, scores: Array) -> tuple[Tokens, Array]:
     """What events add to the total, and to the record of the version that scored them, if that is not 0."""
-    has_score = versions != 0
+    version_copies, cells = for_versions(events, np.where(versions != 0, versions + shards, 0), scores)
+    records = np.concatenate([np.uint64(TOTAL) + shards, version_copies])
+    return records, np.concatenate([TRAFFIC.like(traffic), cells], dtype=CELL, casting="no")
+
+
+def for_versions(events: Events, records: Tokens, scores: Array) -> tuple[Tokens, Array]:
+    """What events add to their versions' records. One whose record is 0 adds nothing."""
+    has_score = records != 0
     cells = np.zeros(np.count_nonzero(has_score), CELL)
     cells["first"] = cells["last"] = events.time[has_score]
     cells["impressions"], cells["clicks"] = events.impressions[has_score, None], events.clicks[has_score, None]
@@ -91,10 +99,8 @@ def for_events(events: Events, traffic: Array, shards: Tokens, versions: Tokens,
     scored["predicted_clicks"] = shown * score
     # An impression is charged as a non-click, and its click pays the difference.
     loss["log_loss"] = np.where(shown > 0, -np.log1p(-score), np.log1p(-score) - np.log(score))
-    version_copies = versions[has_score] + shards[has_score]
-    records = np.concatenate([np.uint64(TOTAL) + shards, version_copies, version_copies])
-    added = [kind.view(CELL) for kind in (TRAFFIC.like(traffic), scored, loss)]
-    return records, np.concatenate(added, dtype=CELL, casting="no")
+    added = np.concatenate([scored.view(CELL), loss.view(CELL)], dtype=CELL, casting="no")
+    return np.tile(records[has_score], 2), added
 
 
 async def add_shadowing(store: Store, version: str, served: Array, shadow: Array, now: float) -> None:
@@ -105,13 +111,14 @@ async def add_shadowing(store: Store, version: str, served: Array, shadow: Array
     sums["ads"], sums["served_scores"], sums["shadow_scores"] = len(served), served.sum(), shadow.sum()
     difference["differences"] = np.abs(shadow - served).sum()
     added = sums.tobytes() + difference.tobytes()
-    (name,) = names.records([version_record(version)])
+    name = names.shadowing(version)
     seen = (await store.read([name]))[0] or b""
-    await store.commit([], [Append(name, added, seen, _added_up([seen, added]).tobytes())])
+    await store.commit([], [Append(name, added, seen, _added_up([seen, added]).tobytes(), int(IDLE_SECONDS))])
 
 
 async def report(store: Store, version: str) -> tuple[Outcomes | None, Shadowing | None]:
-    cells = _added_up(await _read_copies(store, version_record(version)))
+    stored = await _read_copies(store, version_record(version)) + await store.read([names.shadowing(version)])
+    cells = _added_up(stored)
     return _outcomes(_SCORED.among(cells), _LOSS.among(cells)), _shadowing(
         _SHADOW.among(cells), _DIFFERENCE.among(cells)
     )

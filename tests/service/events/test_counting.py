@@ -10,6 +10,7 @@ from clickprior.counts.records import Records
 from clickprior.errors import Unavailable
 from clickprior.events.counter import Counter
 from clickprior.store import names, with_store
+from clickprior.store.metadata import read_metadata
 from tests.service.counts.test_counts import as_events
 from tests.support.logs import totals
 
@@ -27,7 +28,7 @@ async def lifetime(store, user, ad):
     """Impressions and clicks of a user, and of an ad."""
     wanted = as_events([(0, user, ad, 0)]).cells[0, :2]
     records = Records()
-    records.load(wanted, await store.read(names.records(wanted.tolist())))
+    records.load(wanted, await store.read((await read_metadata(store)).names.records(wanted)))
     cells = {cell["name"]: cell for cell in records.cells(wanted)[0]}
     return [lifetime_totals(cells[name], shared) for name, shared in zip(wanted, (False, True), strict=True)]
 
