@@ -48,7 +48,10 @@ def retrain(
     window: Annotated[str, typer.Option(help="How long after its impression a click still makes it a click.")] = "1h",
     every: Annotated[str | None, typer.Option(help="Repeat at this interval, such as 30m, 1h or 1d.")] = None,
 ) -> None:
-    """Train on what the service has logged, and promote if the gate passes. Exits with 3 if it does not."""
+    """Train on the history, and promote if the gate passes. Exits with 3 if it does not.
+
+    With no live version, it trains the first from CONFIG, which needs no log.
+    """
     from clickprior.cli import console
     from clickprior_training import retrain as retraining
     from clickprior_training.init.drafting import read_config

@@ -19,6 +19,15 @@ Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 """A version's or a file's name, which cannot lead out of its folder."""
 
 
+class Lineage(BaseModel):
+    """What the next retraining needs to know of the rows that a version has learnt."""
+
+    founding_rows: int = 0  # that the last training afresh had
+    history: str | None = None  # the id of the history that it was trained on, if it was not trained on a log
+    batch: int | None = None  # the newest that this history had
+    gaps: list[tuple[float, float]] = []  # periods that were passed over, because their clicks had not come
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION  # that it was stored in: reading brings the rest up to date, but not this
     features: FeatureSpec
@@ -26,6 +35,8 @@ class Manifest(BaseModel):
     learnt_until: float  # the time of the newest row that the weights have seen
     read_until: float  # of the newest row that training had, which may have been kept for the gate
     parent: str | None = None  # the version that training continued from
+    trained_at: float | None = None
+    lineage: Lineage = Lineage()
     position_terms: list[float] = []  # what each slot adds to the logit of a score that was given no position
     missing_shares: dict[str, float] = {}  # of the training rows, for each field such as "context.site"
     checksums: dict[Name, str] = {}  # XXH3-128 of every other file

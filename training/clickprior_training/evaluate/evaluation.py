@@ -103,7 +103,7 @@ def predictions_of(rows: Rows, probability: Array) -> Predictions:
 
 def held_out(learner: Learner, dataset: Dataset) -> Predictions:
     """The test rows, or the validation rows if there are none."""
-    every = max(1, -(-len(dataset.test) // EVALUATED_ROWS))
+    every = max(1, -(-dataset.size(dataset.test) // EVALUATED_ROWS))
     windows = dataset.windows(dataset.test) if dataset.test else iter([dataset.validation_window])
     thinned = (take(window, np.arange(0, len(window.rows.time), every)) if every > 1 else window for window in windows)
     return join(
@@ -125,7 +125,11 @@ def evaluate(learner: Learner, dataset: Dataset) -> Metrics:
     bins = np.array_split(np.argsort(predictions.probability), min(max(int(predictions.label.sum()) // 50, 2), 15))
     return Metrics(
         evaluated_on="test" if dataset.test else "validation",
-        rows={"training": len(dataset.train), "validation": len(dataset.validation), "test": len(dataset.test)},
+        rows={
+            "training": dataset.size(dataset.train),
+            "validation": dataset.size(dataset.validation),
+            "test": dataset.size(dataset.test),
+        },
         slices=slices(predictions, dataset),
         without_store=_without_store(learner, dataset),
         reliability=[

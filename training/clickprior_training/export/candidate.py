@@ -2,10 +2,11 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from clickprior.models.manifest import METRICS, REPORT, Manifest
+from clickprior.models.manifest import METRICS, REPORT, Lineage, Manifest
 from clickprior.models.model import Model
 from clickprior.models.model_store import ModelStore
 from clickprior_training.evaluate import report
@@ -16,15 +17,20 @@ from clickprior_training.replay import survey
 
 
 @contextmanager
-def as_candidate(fitting: Fitting, metrics: Metrics, models: ModelStore, parent: str | None = None) -> Iterator[Model]:
+def as_candidate(
+    fitting: Fitting, metrics: Metrics, models: ModelStore, parent: Model | None = None, lineage: Lineage | None = None
+) -> Iterator[Model]:
     """The version in a draft folder, loaded and equal to torch."""
     learner, dataset = fitting.learner, fitting.dataset
+    learnt_until = dataset.log.time_of(fitting.learnt_stop - 1)
     manifest = Manifest(
         features=learner.features.spec,
         config=learner.config.model_dump(mode="json"),
-        learnt_until=dataset.log.time_of(fitting.learnt_stop - 1),
+        learnt_until=max(learnt_until, parent.manifest.learnt_until) if parent else learnt_until,
         read_until=dataset.log.last_time,
-        parent=parent,
+        parent=parent.version if parent else None,
+        trained_at=time.time(),
+        lineage=lineage or Lineage(founding_rows=dataset.log.size),
         position_terms=learner.slot_terms,
         missing_shares=survey.missing_shares(learner.features.spec.fields, dataset.chunks(dataset.train)),
     )

@@ -23,7 +23,7 @@ from clickprior_training.network.network import Network
 from clickprior_training.replay.replay import Window
 
 TOLERANCE = 1e-5
-WEIGHTS = "weights.npz"
+WEIGHTS, CENSUS = "weights.npz", "census.npz"
 """With the tables, all that training needs to go on from a version."""
 
 
@@ -157,6 +157,7 @@ def export(learner: Learner, folder: Path, sample: Window) -> None:
     for file in _tables(network):
         np.save(folder / file, state.pop(_state_key(file)))
     np.savez(folder / WEIGHTS, **state)
+    learner.census.save(folder / CENSUS)
 
 
 def request_gap(learner: Learner, model: Model, window: Window) -> float:
@@ -188,7 +189,8 @@ def verify(learner: Learner, model: Model, window: Window) -> None:
 
 def resume(model: Model, config: Config, device: str = "cpu") -> Learner:
     """A learner that goes on from a version."""
-    learner = Learner(model.manifest.features, config, device)
+    learner = Learner(model.manifest.features.model_copy(deep=True), config, device)
+    learner.census.restore(model.folder / CENSUS)
     learner.features.vocabulary = Vocabulary(np.array(model.features.vocabulary.table))
     with np.load(model.folder / WEIGHTS, allow_pickle=False) as rest:
         state = dict(rest)

@@ -26,6 +26,7 @@ from clickprior_training.fit.effects.correction import correct
 from clickprior_training.fit.learner import Learner
 from clickprior_training.fit.optimiser import Optimiser
 from clickprior_training.fit.positions import Placed, fit_slot_terms
+from clickprior_training.fit.rescaling import rescale
 from clickprior_training.fit.table_sync import TableSync
 from clickprior_training.parallel import ranks
 from clickprior_training.progress import Progress, quiet
@@ -87,7 +88,7 @@ def _has_stopped_improving(at: Cursor) -> bool:
 class Fitting:
     def __init__(self, learner: Learner, dataset: Dataset, progress: Progress = quiet) -> None:
         self.learner, self.dataset, self.progress = learner, dataset, progress
-        self.batch_size = learner.config.training.batch_size or batch_size(len(dataset.train))
+        self.batch_size = learner.config.training.batch_size or batch_size(dataset.size(dataset.train))
         self._step_rows = self.batch_size * ranks.world_size()
         self.curve: list[CurvePoint] = []
         self.learnt_stop = dataset.validation.stop  # the rows before it have shaped the weights or their calibration
@@ -103,7 +104,14 @@ class Fitting:
 
     def optimiser(self, trained: bool = False) -> Optimiser:
         rate = self.learner.config.training.learning_rate * (FINE_TUNING_RATE if trained else 1)
-        return Optimiser(self.learner.network, rate, self.dataset.train.stop / self._step_rows)
+        all_rows = self.dataset.earlier_rows + self.dataset.train.stop
+        return Optimiser(self.learner.network, rate, all_rows / self._step_rows)
+
+    def admit(self, rows: range, frequencies: dict[str, survey.TokenFrequencies]) -> float:
+        """Make the vocabulary ready for these rows, and return how many seconds of traffic they add."""
+        seconds = sum(self.learner.census.pass_time(chunk.time) for chunk in self.dataset.chunks(rows))
+        self.learner.update_vocabulary(frequencies, seconds)
+        return seconds
 
     def fit(self, rows: range, epochs: int, checkpoint: CheckpointFile, trained: bool = False) -> None:
         """Leaves the network at the best point of its learning curve, calibrated."""
@@ -158,22 +166,23 @@ class Fitting:
         """One pass over rows that were held out. The slope stays, and the mean is set on the newest rows."""
         torch.manual_seed(self.learner.config.training.seed)
         self.learnt_stop = rows.stop
-        self.learner.extend_vocabulary(survey.token_frequencies(self.dataset.chunks(rows)))
+        self.admit(rows, survey.token_frequencies(self.dataset.chunks(rows)))
         optimiser = self.optimiser(trained=True)
         for _ in self.one_pass(rows, "Newest rows", optimiser, Cursor()):
             pass
         optimiser.use_average()
-        recent = self.dataset.recent(rows.stop)
+        stop = max(rows.stop, self.dataset.known_stop)
+        recent = self.dataset.recent(stop)
         if self.learner.config.model.effects:
             correct(self.learner, recent)
         robustness.fit_unknown_values(self.learner, recent)
-        newest = self.dataset.newest(rows.stop)
+        newest = self.dataset.newest(stop)
         self._calibrate(newest, slope=float(self.learner.network.calibration[0]))
-        since = self.dataset.log.time_of(rows.stop - len(self.dataset.validation))
+        since = self.dataset.log.time_of(stop - self.dataset.size(self.dataset.validation))
         self._follow_sudden_change(take(newest, newest.rows.time >= since))
         self._calibrate_outages(newest)
         robustness.fit_correction(self.learner, newest, held_out=False)
-        self._fit_slots(rows.stop, newest)
+        self._fit_slots(stop, newest)
 
     def one_pass(
         self, rows: range, name: str, optimiser: Optimiser, at: Cursor
@@ -182,14 +191,15 @@ class Fitting:
         seed = self.learner.config.training.seed
         ranges = self.dataset.window_ranges(rows)
         table_sync = TableSync(list(self.learner.network.tables()))
-        horizon_steps = len(rows) / self._step_rows / 4
-        done = sum(map(len, ranges[: at.windows]))
-        with self.progress(name, len(rows) - done) as advance:
+        size, done = self.dataset.size(rows), sum(map(self.dataset.size, ranges[: at.windows]))
+        horizon_steps = size / self._step_rows / 4
+        with self.progress(name, size - done) as advance:
             for window_rows in ranges[at.windows :]:
                 window = self.dataset.window(window_rows)
                 random = np.random.default_rng([seed, at.epoch, window_rows.start, ranks.rank()])
                 torch.manual_seed(random.integers(2**62))
-                steps = math.ceil(len(window_rows) / self._step_rows)
+                window_size = self.dataset.size(window_rows)
+                steps = math.ceil(window_size / self._step_rows)
                 shuffled = random.permutation(len(window.rows.time))
                 for step, chosen in enumerate(np.array_split(shuffled, steps)):
                     loss = self._backpropagate(take(window, chosen), random)
@@ -197,13 +207,13 @@ class Fitting:
                     if not math.isfinite(loss):
                         raise ModelError(_DIVERGED)
                     at.losses.append(loss)
-                    step_rows = len(window_rows) * (step + 1) // steps - len(window_rows) * step // steps  # all ranks'
+                    step_rows = window_size * (step + 1) // steps - window_size * step // steps  # all ranks'
                     advance(step_rows)
-                    passes_middle = 2 * done < len(rows) <= 2 * (done + step_rows)
+                    passes_middle = 2 * done < size <= 2 * (done + step_rows)
                     done += step_rows
-                    if passes_middle or done == len(rows):
+                    if passes_middle or done == size:
                         table_sync.sync()
-                        yield ValidationDue(done / len(rows))
+                        yield ValidationDue(done / size)
                 del window
                 table_sync.sync()
                 at.windows += 1
@@ -284,12 +294,16 @@ def fit(
     """Fit on the training rows, afresh or going on from a parent, which this changes."""
     if parent:
         dataset.look_ahead()
+        if dataset.log.time_of(dataset.validation.stop - 1) // 86_400 > parent.census.until // 86_400:
+            rescale(parent, dataset)
         fitting, rows = Fitting(parent, dataset, progress), dataset.train
     else:
         spec, rows = dataset.features(config)
         fitting = Fitting(Learner(spec, config, device), dataset, progress)
         fitting.start_at_base_rate()
-    fitting.learner.extend_vocabulary(dataset.frequencies)
+    seconds = fitting.admit(dataset.train, dataset.frequencies)
+    for table in fitting.learner.network.tables():
+        table.age(seconds)
     # The tables of a parent hold what older rows taught, so there is no second pass to start them afresh.
     epochs = 1 if parent else config.training.max_epochs or most_epochs(len(rows))
     fitting.fit(rows, epochs, checkpoint or CheckpointFile(None), trained=parent is not None)

@@ -8,12 +8,13 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from clickprior.arrays import Array, take
+from clickprior.arrays import Array, Tokens, take
 from clickprior.features.correction import WEIGHT
 from clickprior.features.inputs import Features, FeatureSpec, Inputs
 from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.positions import SlotTerms
 from clickprior_training.config import Config
+from clickprior_training.fit.census import Census, Seating
 from clickprior_training.logs.rows import Rows
 from clickprior_training.network.inputs import InputTensors
 from clickprior_training.network.network import Network
@@ -33,23 +34,37 @@ class Learner:
         self.features = Features(spec, Vocabulary.empty())
         self.network = Network(self.features, config.model).to(device).eval()
         self.slot_terms: list[float] = []  # as they are served: fitted last, on top of the calibration
-        if spec.calendar.parts:  # every hour and weekday has a row, the first of the categories
-            tokens = np.unique(spec.calendar.week)
-            self.features.vocabulary = Vocabulary.of(tokens, np.arange(1, len(tokens) + 1))
-            self.network.grow(self.network.sizes | {"categories": len(tokens) + 1})
+        self.census = Census()
+        week = np.unique(spec.calendar.week) if spec.calendar.parts else np.empty(0, np.uint64)
+        self._calendar = Seating(week, np.arange(1, len(week) + 1))  # for good, in the first rows of the categories
 
-    def extend_vocabulary(self, frequencies: dict[str, survey.TokenFrequencies]) -> None:
-        """Give rows to the new ids and categories of rows that are about to be learnt, and count the ids."""
-        model, network = self.config.model, self.network
-        vocabulary, sizes = survey.extend(
-            self.features.vocabulary, network.sizes, frequencies, model.min_count, model.max_rows
-        )
-        self.features.vocabulary = vocabulary
-        network.grow(sizes)
-        for name, ids in (("users", network.viewer.ids), ("ads", network.ad.ids)):
+    def update_vocabulary(self, frequencies: dict[str, survey.TokenFrequencies], seconds: float) -> None:
+        """For rows that are about to be learnt, and that span so many seconds: new tokens get rows, dead ones go."""
+        for name in survey.TABLES:
+            self.census.note(name, *frequencies[name].totals(), seconds)
+        self._reseat()
+        for name, ids in self.network.ids.items():
             tokens, counts = frequencies[name].totals()
-            ids.frequency[vocabulary.rows(tokens)] += torch.from_numpy(counts).to(ids.frequency)
+            ids.frequency[self.features.vocabulary.rows(tokens)] += torch.from_numpy(counts).to(ids.frequency)
             ids.frequency[0] = 0
+
+    def forget_users(self, tokens: Tokens) -> None:
+        self.census.remove("users", tokens)
+        self._reseat()
+
+    def _reseat(self) -> None:
+        """Make the vocabulary and the tables follow the census."""
+        model, network, old = self.config.model, self.network, self.features.vocabulary
+        seatings, sizes = [self._calendar], network.sizes
+        for name in survey.TABLES:
+            first = 1 + len(self._calendar.rows) * (name == "categories")
+            seating = self.census.seat(name, old, range(first, model.max_rows + 1), model.min_count)
+            vacant = np.setdiff1d(np.arange(first, sizes[name]), old.rows(seating.tokens))
+            network.vacate(name, torch.from_numpy(vacant).to(network.device))
+            sizes[name] = max(sizes[name], first, 1 + int(seating.rows.max(initial=0)))
+            seatings.append(seating)
+        self.features.vocabulary = Vocabulary.of(*map(np.concatenate, zip(*seatings, strict=True)))
+        network.grow(sizes)
 
     def loss(self, batch: Window, unit_weight: float, random: np.random.Generator) -> Tensor:
         """Summed over a shuffled batch, which this changes."""

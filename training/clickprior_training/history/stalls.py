@@ -5,12 +5,13 @@ import logging
 import numpy as np
 
 from clickprior.arrays import Array
-from clickprior_training.logs.sorted_log import SortedLog
-from clickprior_training.replay.replay import CHUNK_ROWS
+from clickprior_training.history.new_rows import Outline, Period
+from clickprior_training.logs import lag
 
 logger = logging.getLogger("clickprior")
 STALL_CLICKS = 15
 """A stream that should have had this many clicks, and had none, has stalled."""
+USUAL_ROWS = 200_000
 
 
 def silences(labels: Array, weights: Array, usual_rate: float) -> list[range]:
@@ -39,24 +40,30 @@ def stalled(labels: Array, weights: Array, usual_rate: float) -> list[str]:
     return []
 
 
-def weighted_labels(log: SortedLog, start: int, stop: int) -> tuple[Array, Array]:
-    """With their weights."""
-    labels, weights = np.hstack(
-        [np.empty((2, 0)), *([rows.label, rows.weight] for rows in log.chunks(start, stop, CHUNK_ROWS))]
-    )
-    return labels, weights
-
-
-def click_gaps(log: SortedLog, first: int, usual_rate: float) -> list[tuple[float, float]]:
+def click_gaps(rows: Outline, usual_rate: float) -> list[Period]:
     """The periods in which clicks did not reach the service. Their impressions would teach that nobody clicks."""
-    silent = silences(*weighted_labels(log, first, log.size), usual_rate)
-    gaps = [(log.time_of(first + rows.start), log.time_of(first + rows.stop - 1)) for rows in silent]
-    if gaps:
+    silent = silences(rows.label, rows.weight, usual_rate)
+    if silent:
         logger.warning("%d impressions are not learnt from: they came while no clicks did.", sum(map(len, silent)))
-    return gaps
+    return [(float(rows.time[run.start]), float(rows.time[run.stop - 1])) for run in silent]
 
 
-def usual_click_rate(log: SortedLog, first_new: int) -> float:
-    """Of the latest rows before `first_new`, or of all rows if there are none."""
-    labels, weights = weighted_labels(log, max(0, first_new - 200_000), first_new or log.size)
-    return float(np.average(labels, weights=weights))
+def lagging_tail(rows: Outline) -> list[Period]:
+    """The end of the imported rows, if its clicks have not all come yet."""
+    times, labels = rows.time[rows.imported], rows.label[rows.imported]
+    if not len(times):
+        return []
+    step = -(-len(times) // lag.BINS)
+    places = np.searchsorted(np.unique(np.append(times[step - 1 :: step], times[-1])), times)
+    bins = lag.Bins(np.bincount(places).astype(float), np.bincount(places, labels))
+    complete = int(bins.rows[: lag.complete_bins(bins)].sum())
+    if complete == len(times):
+        return []
+    logger.warning("The newest %d imported rows are not learnt from: few have clicks yet.", len(times) - complete)
+    return [(float(times[complete]), float(times[-1]))]
+
+
+def usual_click_rate(rows: Outline) -> float:
+    """Of the latest rows that have been learnt, or of all rows if none has."""
+    chosen = np.arange(len(rows.time)) if rows.new.all() else np.flatnonzero(~rows.new)[-USUAL_ROWS:]
+    return float(np.average(rows.label[chosen], weights=rows.weight[chosen] + 1e-12))

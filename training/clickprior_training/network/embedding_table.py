@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 
 RATE, FIRST_SQUARES = 0.15, 0.1
+HALF_LIFE_SECONDS = 14 * 86_400
+"""Of the squared gradients, from one training to the next. Were they kept for ever, steps would only shrink."""
 
 
 class EmbeddingTable(nn.Module):
@@ -27,15 +29,16 @@ class EmbeddingTable(nn.Module):
         old, grown = len(self.weight), self.weight.new_empty(rows, self.weight.shape[1])
         grown[:old] = self.weight
         self.weight, self.squares = grown, nn.functional.pad(self.squares, (0, rows - old))
-        self.forget(old)
+        self.forget(slice(old, None))
 
-    def forget(self, first: int = 1) -> None:
-        """Make the rows from `first` on as if they were new."""
-        if self.spread:
-            self.weight[first:].normal_(std=self.spread)
-        else:
-            self.weight[first:].zero_()
-        self.squares[first:] = 0
+    def forget(self, rows: slice | Tensor = slice(1, None)) -> None:
+        """Make these rows as if they were new."""
+        new = torch.zeros_like(self.weight[rows])
+        self.weight[rows] = new.normal_(std=self.spread) if self.spread else new
+        self.squares[rows] = 0
+
+    def age(self, seconds: float) -> None:
+        self.squares *= 0.5 ** (seconds / HALF_LIFE_SECONDS)
 
     def forward(self, rows: Tensor) -> Tensor:
         vectors = nn.functional.embedding(rows, self.weight)

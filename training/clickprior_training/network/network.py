@@ -244,14 +244,28 @@ class Network(nn.Module):
 
     def grow(self, sizes: dict[str, int]) -> None:
         """Add rows for new tokens."""
-        self.categories.grow(sizes["categories"])
-        self.effects.values.grow(sizes["categories"])
-        for name, ids in (("users", self.viewer.ids), ("ads", self.ad.ids)):
+        for name, size in sizes.items():
+            for table in self._tables_of(name):
+                table.grow(size)
+        for name, ids in self.ids.items():
             ids.frequency = nn.functional.pad(ids.frequency, (0, sizes[name] - len(ids.frequency)))
-            for table in (module for module in ids.modules() if isinstance(module, EmbeddingTable)):
-                table.grow(sizes[name])
-        if self.history:
-            self.history.keys.grow(sizes["ads"])
+
+    def vacate(self, name: str, rows: Tensor) -> None:
+        """Wipe the rows that tokens of this kind have given up."""
+        for table in self._tables_of(name):
+            table.forget(rows)
+        if name in self.ids:
+            self.ids[name].frequency[rows] = 0
+
+    @property
+    def ids(self) -> dict[str, PlainIds]:
+        return {"users": self.viewer.ids, "ads": self.ad.ids}
+
+    def _tables_of(self, name: str) -> list[EmbeddingTable]:
+        if name == "categories":
+            return [self.categories, self.effects.values]
+        tables = [module for module in self.ids[name].modules() if isinstance(module, EmbeddingTable)]
+        return [*tables, self.history.keys] if name == "ads" and self.history else tables
 
     def restore(self, state: dict[str, Tensor]) -> None:
         """Load a state, with however many rows it has."""

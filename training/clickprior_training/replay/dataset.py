@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.arrays import join, take
+from clickprior.arrays import Array, join, take
 from clickprior.counts.cells import DAY, IMPRESSIONS
 from clickprior.counts.keys import Keys, with_builtins
 from clickprior.errors import InputError
 from clickprior.features.counts import Prior
 from clickprior.features.inputs import FeatureSpec
-from clickprior_training.config import Config
+from clickprior_training.config import Config, SplitConfig
 from clickprior_training.logs.rows import Rows
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.parallel import ranks
 from clickprior_training.replay import survey
-from clickprior_training.replay.replay import CHUNK_ROWS, Replay, Shard, Window
+from clickprior_training.replay.replay import CHUNK_ROWS, Opening, Replay, Shard, Window
 
 WINDOW_ROWS = 262_144
 """Rows are shuffled within windows of at most this many, and the windows are taken in time order."""
@@ -31,28 +32,48 @@ SAMPLED_SMOOTHING = 5
 its counts are smoothed over this many tens, and it gets no features that tell single impressions apart."""
 
 
-class Dataset:
-    """Rows `train`, `validation` and `test` are ranges of the sorted log. Any before them only feed counts."""
+class Split(NamedTuple):
+    """Ranges of a sorted log. Any rows before them only feed counts."""
 
+    train: range
+    validation: range
+    test: range
+
+    @classmethod
+    def of(cls, size: int, shares: SplitConfig) -> "Split":
+        test = round(size * (1 - shares.test))
+        validation = min(round(size * (1 - shares.test - shares.validation)), test - 1)
+        return cls(range(validation), range(validation, test), range(test, size))
+
+
+class Past(NamedTuple):
+    """What a retraining knows beyond its log."""
+
+    opening: Opening | None = None
+    earlier_rows: int = 0  # that the opening has counted
+    skipped: Array | None = None  # for each row, whether it is left out of the split's range that it lies in
+    gaps: Sequence[tuple[float, float]] = ()  # the rows of these periods are counted, and then weigh nothing
+    known_stop: int = 0  # the parent has learnt rows up to here
+
+
+NO_PAST = Past()
+
+
+class Dataset:
     def __init__(
         self,
         config: Config,
         log: SortedLog,
-        first: int = 0,
+        split: Split | None = None,
+        past: Past = NO_PAST,
         *,
-        from_start: bool = False,
         kept_rows: int = 400_000,
-        unlearnt: Sequence[tuple[float, float]] = (),
     ) -> None:
-        """The split is of the rows from `first` on. With `from_start`, the earlier rows are training rows too."""
         self.config, self.log = config, log
-        size, split = log.size - first, config.split
-        test = log.size - (size - round(size * (1 - split.test)))
-        validation = min(first + round(size * (1 - split.test - split.validation)), test - 1)
-        self.train = range(0 if from_start else first, validation)
-        self.validation, self.test = range(validation, test), range(test, log.size)
+        self.earlier_rows, self.known_stop, self._skipped = past.earlier_rows, past.known_stop, past.skipped
+        self.train, self.validation, self.test = split or Split.of(log.size, config.split)
         if len(self.train) < 2:
-            raise InputError(f"The log has {size} rows, too few to split. A useful model needs thousands.")
+            raise InputError(f"The log has {log.size} rows, too few to split. A useful model needs thousands.")
         if log.clicks in (0, log.size):
             kind = "no clicks" if log.clicks == 0 else "nothing but clicks"
             column = f" in column {config.log.label!r}" if config.log else ""
@@ -60,22 +81,38 @@ class Dataset:
         fields = config.fields
         self.keys = Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side)
         shard = Shard(ranks.rank(), ranks.world_size())
-        self._replay = Replay(log, self.keys, config.counts.delay_seconds, shard, config.keys)
-        self._replay.unlearnt = unlearnt
-        self._newest_rows = max(len(self.validation), CALIBRATION_CLICKS * log.size // log.clicks)
+        self._replay = Replay(log, self.keys, config.counts.delay_seconds, shard, config.keys, past.opening)
+        self._replay.unlearnt = past.gaps
+        self._newest_rows = max(self.size(self.validation), CALIBRATION_CLICKS * log.size // log.clicks)
         self._recent: Window | None = None
-        self._kept: dict[range, Window] | None = {} if log.size - self.train.start <= kept_rows else None
+        is_small = self.size(range(self.train.start, log.size)) <= kept_rows
+        self._kept: dict[range, Window] | None = {} if is_small else None
+
+    def size(self, rows: range) -> int:
+        """How many of these rows are not skipped."""
+        if self._skipped is None:
+            return len(rows)
+        return len(rows) - int(np.count_nonzero(self._skipped[rows.start : rows.stop]))
+
+    def _places(self, rows: range) -> Array:
+        assert self._skipped is not None
+        return rows.start + np.flatnonzero(~self._skipped[rows.start : rows.stop])
 
     def window_ranges(self, rows: range) -> list[range]:
         """The rows of each window."""
-        count = -(-len(rows) // WINDOW_ROWS)
+        count = -(-self.size(rows) // WINDOW_ROWS)
+        if self.size(rows) < len(rows):
+            return [range(part[0], part[-1] + 1) for part in np.array_split(self._places(rows), count)]
         return [rows[len(rows) * index // count : len(rows) * (index + 1) // count] for index in range(count)]
 
     def window(self, rows: range) -> Window:
         """A small log is replayed once and kept. A large one is replayed each time, in constant memory."""
         if self._kept is not None and rows in self._kept:
             return self._kept[rows]
-        (window,) = self._replay.windows(rows.start, rows.stop, len(rows))
+        if self.size(rows) < len(rows):
+            window = self._replay.pick(self._places(rows))
+        else:
+            (window,) = self._replay.windows(rows.start, rows.stop, len(rows))
         if self._kept is not None:
             self._kept[rows] = window
         return window
@@ -90,16 +127,36 @@ class Dataset:
             list(self.windows(rows))
 
     def chunks(self, rows: range) -> Iterator[Rows]:
+        """Without the skipped rows."""
+        start = rows.start
+        for chunk in self._all_chunks(rows):
+            own = range(start, start + len(chunk.time))
+            if self.size(own) == len(own):
+                yield chunk
+            elif self.size(own):
+                yield take(chunk, self._places(own) - start)
+            start = own.stop
+
+    def _all_chunks(self, rows: range) -> Iterator[Rows]:
         return self.log.chunks(rows.start, rows.stop, CHUNK_ROWS)
 
     @cached_property
     def validation_window(self) -> Window:
+        if (size := self.size(self.validation)) < len(self.validation):
+            return self._replay.pick(self._places(self.validation)[:: -(-size // VALIDATION_ROWS)])
         return self._thinned(self.validation)
 
     def newest(self, stop: int) -> Window:
         """The rows before `stop`: as many as there are validation rows, or more if those have few clicks."""
         rows = range(max(0, stop - self._newest_rows), stop)
-        return self.validation_window if rows == self.validation else self._thinned(rows)
+        return self.validation_window if rows == self.validation else self._hiding_test(self._thinned(rows))
+
+    def _hiding_test(self, window: Window) -> Window:
+        """Test rows that came late lie among rows that the parent has learnt. There they weigh nothing."""
+        if self._skipped is not None and self.known_stop > self.test.start:
+            places = window.rows.number
+            window.rows.weight[(places >= self.test.start) & ~self._skipped[places]] = 0
+        return window
 
     def _thinned(self, rows: range) -> Window:
         return self._replay.pick(np.arange(rows.start, rows.stop, -(-len(rows) // VALIDATION_ROWS)))
@@ -124,12 +181,12 @@ class Dataset:
         others_per_click = (1 - (rate := float(self.sample.label.mean()))) / max(rate, 1e-6)
         every = max(1, min(-(-self.train.stop // RECENT_ROWS), int(others_per_click / OTHERS_PER_CLICK)))
         rows = rows[-RECENT_ROWS * every :]
-        kept = np.concatenate([chunk.label > 0 for chunk in self.chunks(rows)])
+        kept = np.concatenate([chunk.label > 0 for chunk in self._all_chunks(rows)])
         kept[-rows.start % every :: every] = True
         kept[0] |= not kept.any()
         window = self._replay.pick(rows.start + np.flatnonzero(kept)[-RECENT_ROWS:])
         window.rows.weight[window.rows.label == 0] *= every
-        return window
+        return self._hiding_test(window)
 
     @cached_property
     def frequencies(self) -> dict[str, survey.TokenFrequencies]:
@@ -138,12 +195,14 @@ class Dataset:
     @cached_property
     def earlier_frequencies(self) -> dict[str, survey.TokenFrequencies]:
         """How often each id occurs before the validation rows."""
-        return survey.token_frequencies(self.chunks(range(self.train.stop))) if self.train.start else self.frequencies
+        if self.size(self.train) == self.train.stop:
+            return self.frequencies
+        return survey.token_frequencies(self._all_chunks(range(self.train.stop)))
 
     @cached_property
     def sample(self) -> Rows:
         """Up to about 100,000 training rows, evenly spread."""
-        every = 1 + len(self.train) // 100_000
+        every = 1 + self.size(self.train) // 100_000
         return join([take(rows, np.arange(0, len(rows.time), every)) for rows in self.chunks(self.train)])
 
     @cached_property
@@ -157,9 +216,11 @@ class Dataset:
 
     @cached_property
     def priors(self) -> list[Prior]:
+        return self.fit_priors(SAMPLED_SMOOTHING * self.count_unit if self.count_unit > 1 else 0.0)
+
+    def fit_priors(self, least_strength: float) -> list[Prior]:
         self.look_ahead()
         self._replay.seek(self.train.stop)
-        least_strength = SAMPLED_SMOOTHING * self.count_unit if self.count_unit > 1 else 0.0
         priors = survey.fit_priors(self._replay.counts, self.config.keys, least_strength)
         return ranks.gather([survey.with_most_evidence(prior, self.keys, self.look_ahead()) for prior in priors])[0]
 
@@ -173,7 +234,7 @@ class Dataset:
         model, fields, rows, sample = config.model, config.fields, self.train, self.sample
         if model.numbers == "tree":  # a tree has seen the labels of its rows, so the network does not get them
             spared = rows[: min(50_000, 1 + len(rows) // 10)]
-            rows, sample = rows[len(spared) :], join(list(self.chunks(spared)))
+            rows, sample = rows[len(spared) :], join(list(self._all_chunks(spared)))
         knots = {
             str(column): survey.fit_knots(attributes.numbers[:, index], sample, model.numbers)
             for side, attributes in zip(fields.sides, sample.sides, strict=True)

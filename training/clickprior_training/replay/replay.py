@@ -1,7 +1,7 @@
 """A log played through the counts in time order, so that each row knows only what a service would have."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,10 @@ class Arrivals(NamedTuple):
     events: Events
 
 
+Opening = tuple[Counts, list[Arrivals]]
+"""What came before a log's first row: the counts, and the clicks on earlier impressions that are still to arrive."""
+
+
 class Delivery(NamedTuple):
     arrived: Arrivals  # by the time of the last row
     shown: Events  # the rows as impressions
@@ -49,9 +53,9 @@ class Delivery(NamedTuple):
 class DelayQueue:
     """Holds each event until it would have reached the service."""
 
-    def __init__(self, keys: Keys, delay_seconds: float) -> None:
+    def __init__(self, keys: Keys, delay_seconds: float, held: Sequence[Arrivals] = ()) -> None:
         self._keys, self._delay_seconds = keys, delay_seconds
-        self._held: list[Arrivals] = []
+        self._held = list(held)
 
     def deliver(self, rows: Rows, foreign: Array | None = None) -> Delivery:
         """The events that arrive by the last row, the rows as impressions, and how many events each row sees.
@@ -72,13 +76,6 @@ class DelayQueue:
         self._held = [take(arrivals, slice(seen[-1], None))]
         return Delivery(take(arrivals, slice(seen[-1])), shown, seen)
 
-    def drain(self, chunks: Iterable[Rows]) -> Iterator[Arrivals]:
-        """Every event of these rows, in the order of arrival."""
-        for rows in chunks:
-            yield self.deliver(rows).arrived
-        yield from self._held
-        self._held = []
-
 
 class Replay:
     """A cursor over a log. Going back starts again from the first row, or from the bookmark."""
@@ -90,6 +87,7 @@ class Replay:
         delay_seconds: float,
         shard: Shard = EVERYONE,
         read_keys: Sequence[Key] = ALWAYS,
+        opening: Opening | None = None,
     ) -> None:
         """Windows have only the users of `shard`. Without `read_keys`, nothing is counted."""
         self.log, self.keys, self.delay_seconds, self._shard = log, keys, delay_seconds, shard
@@ -97,11 +95,17 @@ class Replay:
         self.unlearnt: Sequence[tuple[float, float]] = ()  # rows of these periods are counted, and then weigh nothing
         self._bookmark: tuple[int, DelayQueue] | None = None
         self._saved = log.scratch / f"replay-{id(self)}.npz"
-        self._restart()
+        self._opening = log.scratch / f"opening-{id(self)}.npz" if opening else None
+        self.counts, self._late_clicks = opening or (Counts(keys), [])
+        if self._opening:
+            self.counts.save(self._opening)
+        self.position, self._queue = 0, DelayQueue(keys, delay_seconds, self._late_clicks)
 
     def _restart(self) -> None:
         self.counts, self.position = Counts(self.keys), 0
-        self._queue = DelayQueue(self.keys, self.delay_seconds)
+        self._queue = DelayQueue(self.keys, self.delay_seconds, self._late_clicks)
+        if self._opening:
+            self.counts.restore(self._opening)
 
     def bookmark(self) -> None:
         """Going back to here or later will start from here. The counts wait on disk."""
@@ -110,7 +114,7 @@ class Replay:
 
     def seek(self, position: int) -> None:
         if self._bookmark and self._bookmark[0] <= position and not self._bookmark[0] <= self.position <= position:
-            self._restart()
+            self.counts = Counts(self.keys)
             self.position, self._queue = self._bookmark[0], copy.copy(self._bookmark[1])
             self.counts.restore(self._saved)
         elif position < self.position:

@@ -13,7 +13,7 @@ from clickprior.models.model import Model
 from clickprior_training.config import Config
 from clickprior_training.logs.rows import Rows
 from clickprior_training.logs.sorted_log import SortedLog
-from clickprior_training.replay.replay import Replay, Window
+from clickprior_training.replay.replay import Opening, Replay, Window
 
 WINDOW_ROWS, BATCH_ROWS = 32_768, 256  # a batch's activations stay in the processor's cache
 
@@ -23,10 +23,13 @@ def for_model(config: Config, model: Model) -> Config:
     return config.changed({**model.features.spec.fields.model_dump(), "counts": {"keys": []}})
 
 
-def replayed(model: Model, log: SortedLog, rows: range, delay_seconds: float) -> Iterator[Window]:
+def replayed(
+    model: Model, log: SortedLog, rows: range, delay_seconds: float, opening: Opening | None = None
+) -> Iterator[Window]:
     """These rows, with the counts that the model reads."""
     spec = model.features.spec
-    replay = Replay(log, model.features.keys, delay_seconds, read_keys=spec.keys if spec.priors or spec.history else [])
+    read_keys = spec.keys if spec.priors or spec.history else []
+    replay = Replay(log, model.features.keys, delay_seconds, read_keys=read_keys, opening=opening)
     return replay.windows(rows.start, rows.stop, WINDOW_ROWS)
 
 

@@ -61,24 +61,6 @@ def token_frequencies(chunks: Iterable[Rows]) -> dict[str, TokenFrequencies]:
     return frequencies
 
 
-def extend(
-    vocabulary: Vocabulary,
-    sizes: dict[str, int],
-    frequencies: dict[str, TokenFrequencies],
-    min_count: int,
-    max_rows: int,
-) -> tuple[Vocabulary, dict[str, int]]:
-    """Give the next rows to new tokens that are frequent enough, the most frequent first. Old rows stay."""
-    entries, sizes = [vocabulary.entries()], dict(sizes)
-    for name in TABLES:
-        tokens, counts = frequencies[name].totals()
-        new = (vocabulary.rows(tokens) == 0) & (counts >= min_count)
-        chosen = tokens[new][np.argsort(-counts[new], kind="stable")][: max(0, max_rows + 1 - sizes[name])]
-        entries.append((chosen, np.arange(sizes[name], sizes[name] + len(chosen))))
-        sizes[name] += len(chosen)
-    return Vocabulary.of(*map(np.concatenate, zip(*entries, strict=True))), sizes
-
-
 def fit_priors(counts: Counts, keys: list[Key], least_strength: float) -> list[Prior]:
     """From the lifetime totals of a sample of the cells that replay holds."""
     names = counts.records.names()

@@ -1,0 +1,167 @@
+"""What a retraining will do: which rows it replays, learns and is judged on, and which weights it starts from."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from clickprior.arrays import Array, take
+from clickprior.attributes.fields import Fields
+from clickprior.counts.keys import Keys, with_builtins
+from clickprior.models.manifest import FORMAT_VERSION, Lineage
+from clickprior.models.model import Model
+from clickprior_training.config import Config, SplitConfig, parse_config
+from clickprior_training.history import counting, erasing, new_rows, reading, stalls
+from clickprior_training.history.new_rows import Learnt, Outline, Period
+from clickprior_training.history.table import History
+from clickprior_training.logs.sorted_log import SortedLog
+from clickprior_training.progress import Progress
+from clickprior_training.replay.dataset import Dataset, Past, Split
+
+FEWEST_NEW_ROWS = 200
+SHARES = SplitConfig(validation=0.1, test=0.1)
+"""Of the new rows. The test rows are the gate's, and the next retraining learns from them."""
+HELD_OUT_ROWS = 20_000
+"""However few rows are new, training afresh validates on this many, or on its share of all rows if that is less."""
+OUTGROWN = 8
+"""Weights that began on a small log start afresh once replay has this many times its rows."""
+KEPT_GAPS = 100
+
+
+class TooFew(NamedTuple):
+    rows: int
+
+
+class Stalled(NamedTuple):
+    reasons: list[str]
+
+
+class Plan(NamedTuple):
+    history: History
+    start: float  # of the rows that are replayed
+    stop: float
+    window_seconds: float
+    split: Split
+    skipped: Array
+    known_stop: int
+    parent: Model | None
+    live_is_rival: bool  # it has learnt none of the test rows
+    usual_rate: float
+    lineage: Lineage
+
+    def log(self, fields: Fields, progress: Progress) -> SortedLog:
+        rows = reading.rows_between(self.history, fields, self.start, self.stop, self.window_seconds)
+        return SortedLog(rows, progress)
+
+    def opening(self, keys: Keys, progress: Progress) -> counting.Opening:
+        return counting.opening(self.history, keys, self.start, progress)
+
+    def dataset(self, config: Config, progress: Progress) -> Dataset:
+        fields = config.fields
+        log = self.log(fields, progress)
+        past = Past(
+            opening=self.opening(Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side), progress),
+            earlier_rows=max(0, self.history.size - log.size) if self.parent else 0,
+            skipped=self.skipped,
+            gaps=self.lineage.gaps,
+            known_stop=self.known_stop,
+        )
+        return Dataset(config, log, self.split, past)
+
+
+def make_plan(
+    history: History, config: Config, live: Model | None, closed_until: float, window_seconds: float, fresh: bool
+) -> Plan | TooFew | Stalled:
+    """Impressions after `closed_until` are left out, since they may yet be clicked."""
+    learnt = _learnt_by(live, history)
+    parent = live if live and not fresh and _can_go_on_from(live, config) else None
+    mended = new_rows.with_clicks_since(history, learnt)
+    start = new_rows.replay_start(history, learnt, mended) if parent else -math.inf
+    rows = new_rows.outline(history, learnt, mended, start, closed_until, window_seconds)
+    gaps = [gap for gap in learnt.gaps if gap not in mended]
+    gaps += stalls.lagging_tail(rows) if (rows.imported & rows.new).any() or not parent else []
+
+    usable = take(rows, ~new_rows.within(rows.time, gaps))
+    unread = int(np.count_nonzero(usable.late | (usable.time > (live.manifest.read_until if live else -math.inf))))
+    must_forget = fresh and (history.mark(erasing.ERASED) or -1) > (learnt.batch or 0)
+    if unread < FEWEST_NEW_ROWS and not (must_forget and len(usable.time) >= FEWEST_NEW_ROWS):
+        return TooFew(unread)
+    usual_rate = stalls.usual_click_rate(usable)
+    if reasons := stalls.stalled(usable.label[usable.new], usable.weight[usable.new], usual_rate):
+        return Stalled(reasons)
+    unchecked = usable.new if parent else usable.new | ~usable.imported
+    gaps += stalls.click_gaps(take(usable, np.logical_or.accumulate(unchecked)), usual_rate)
+
+    in_gap = new_rows.within(rows.time, gaps)
+    if parent and _is_outgrown(parent, int(np.count_nonzero(~in_gap))):
+        parent = None
+    skipped = in_gap | ~rows.new if parent else in_gap
+    places = np.flatnonzero(~skipped)
+    if len(places) < FEWEST_NEW_ROWS:
+        return TooFew(len(places))
+    newest = int(np.count_nonzero(rows.time[places] > learnt.until))
+    live_is_rival = parent is not None or newest >= FEWEST_NEW_ROWS
+    shares = Split.of(len(places), SHARES) if parent else _afresh(len(places), newest if live_is_rival else 0)
+    size = _size_without_closing_gap(rows, in_gap)
+    return Plan(
+        history=history,
+        start=float(rows.time[0]),
+        stop=math.nextafter(rows.time[size - 1], math.inf),
+        window_seconds=window_seconds,
+        split=_placed(shares, places),
+        skipped=skipped[:size],
+        known_stop=min(size, int(np.searchsorted(rows.time, learnt.until, "right"))) if parent else 0,
+        parent=parent,
+        live_is_rival=live_is_rival,
+        usual_rate=usual_rate,
+        lineage=Lineage(
+            founding_rows=parent.manifest.lineage.founding_rows if parent else len(places),
+            history=history.id,
+            batch=history.batch,
+            gaps=_begun_by(gaps, rows.time[size - 1]),
+        ),
+    )
+
+
+def _learnt_by(live: Model | None, history: History) -> Learnt:
+    if live is None:
+        return Learnt()
+    manifest, trained_at = live.manifest, live.manifest.trained_at or math.inf
+    if manifest.lineage.history is None or manifest.lineage.history != history.id:
+        return Learnt(manifest.learnt_until, trained_at=trained_at)
+    return Learnt(manifest.learnt_until, manifest.lineage.batch, trained_at, tuple(manifest.lineage.gaps))
+
+
+def _can_go_on_from(live: Model, config: Config) -> bool:
+    earlier = parse_config(live.manifest.config)
+    same_inputs = (config.fields, config.keys) == (earlier.fields, earlier.keys)
+    same_model = (config.model, config.time_zone) == (earlier.model, earlier.time_zone)
+    return same_inputs and same_model and live.manifest.format_version == FORMAT_VERSION
+
+
+def _is_outgrown(parent: Model, rows: int) -> bool:
+    founding_rows = parent.manifest.lineage.founding_rows
+    return founding_rows < counting.LOOK_BACK_ROWS and rows >= OUTGROWN * founding_rows
+
+
+def _afresh(size: int, new: int) -> Split:
+    """Of so many rows, the last of which are `new`. With none of those, old rows are the test rows."""
+    least = min(HELD_OUT_ROWS, round(SHARES.validation * size))
+    test = size - (round(SHARES.test * new) or least)
+    validation = test - max(round(SHARES.validation * new), least)
+    return Split(range(validation), range(validation, test), range(test, size))
+
+
+def _placed(split: Split, places: Array) -> Split:
+    """From ranges of `places` to ranges of all rows."""
+    validation, test = int(places[split.validation.start]), int(places[split.test.start])
+    return Split(range(int(places[0]), validation), range(validation, test), range(test, int(places[-1]) + 1))
+
+
+def _size_without_closing_gap(rows: Outline, in_gap: Array) -> int:
+    return len(rows.time) - int(np.argmin(in_gap[::-1]))
+
+
+def _begun_by(gaps: list[Period], time: float) -> list[Period]:
+    """A gap after the last row that is replayed needs no record: its rows stay new."""
+    return sorted({gap for gap in gaps if gap[0] <= time})[-KEPT_GAPS:]
