@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 import pytest
 
-from clickprior.errors import InputError, ModelError, Unavailable
+from clickprior.errors import ModelError, Unavailable
 from clickprior.models import promotion
 from clickprior.models.model_store import ModelStore
 from clickprior.scorer import Scorer
@@ -28,26 +28,21 @@ def counted(rows):
 
 
 def test_a_second_run_changes_nothing_and_a_grown_log_adds_its_new_rows(log, trained, home, any_store):
-    assert backfill(trained[1], any_store).rows == 19_200
+    assert backfill(trained[1], any_store).imported.new_rows == 19_200
     again = backfill(trained[1], any_store)
-    assert (again.rows, again.ads, totals(any_store)) == (0, 0, counted(log.rows.head(19_200)))
-    assert backfill(log.config, any_store).rows == 4800
-    assert backfill(trained[1], any_store).rows == 0
+    assert (again.imported.new_rows, again.synced.rebuilt, totals(any_store)) == (0, False, counted(log.rows.head(19_200)))
+    assert backfill(log.config, any_store).imported.new_rows == 4800
+    assert backfill(trained[1], any_store).imported.new_rows == 0
     assert totals(any_store) == counted(log.rows)
     backfill(log.config, at_once := settings_in(home / "other"))
     assert scores(home, any_store) == pytest.approx(scores(home, at_once), rel=0.02)
 
 
-def test_logs_of_other_periods_add_up_and_overlapping_ones_need_a_word(log, tmp_path):
+def test_logs_of_other_periods_add_up_though_their_times_are_coarse(log, tmp_path):
     settings, rows = settings_in(tmp_path), log.rows.head(3000).with_columns(pl.col("time") // 3600 * 3600)
-
-    def load(name, part, **options):
-        return backfill(load_config(log.part(tmp_path / name, part)), settings, **options).rows
-
-    assert [load("a", rows[:1000]), load("b", rows[1000:2000]), load("c", rows[:2500])] == [1000, 1000, 500]
-    with pytest.raises(InputError, match="--overlap"):
-        load("d", rows[500:1500])
-    assert [load("d", rows[500:1500], overlap="skip"), load("d", rows[500:1500], overlap="add")] == [0, 1000]
+    parts = [rows[:1000], rows[1000:2000], rows[:2500], rows[500:1500]]
+    added = [backfill(load_config(log.part(tmp_path, part)), settings).imported.new_rows for part in parts]
+    assert (added, totals(settings)) == ([1000, 1000, 500, 0], counted(rows[:2500]))
 
 
 def test_a_backfill_cut_short_finishes_exactly(log, tmp_path, monkeypatch):
@@ -99,7 +94,7 @@ def test_a_logged_event_stands_in_for_one_row_however_many_look_alike(log, home)
     settings = settings_in(home)
     with Scorer(home / "model_store", settings.data_dir) as scorer:
         scorer.send(log.events(alike[3:5]))
-    assert backfill(load_config(log.part(home, alike)), settings).rows == 4
+    assert backfill(load_config(log.part(home, alike)), settings).imported.new_rows == 4
     assert totals(settings) == (6, 3)
 
 
@@ -108,7 +103,7 @@ def test_an_export_in_whole_seconds_from_before_the_clicks_still_repeats_the_eve
     with Scorer(home / "model_store", settings.data_dir) as scorer:
         scorer.send(log.events(rows.tail(500)))
     early = rows.with_columns(pl.col("time").floor(), clicked=pl.col("clicked") * (pl.col("row") < 500))
-    assert backfill(load_config(log.part(home, early)), settings).rows == 500
+    assert backfill(load_config(log.part(home, early)), settings).imported.new_rows == 500
     assert totals(settings) == counted(rows) != counted(early)
 
 
@@ -130,7 +125,7 @@ def test_a_new_key_is_backfilled_beside_live_traffic(log, trained, home, any_sto
             with pytest.raises(ModelError, match=r"context\.slot.*backfill"):
                 promotion.promote(any_store, version)
             first, again = backfill(config, any_store), backfill(config, any_store)
-            assert (first.rows, first.known_rows, again.new_keys) == (0, 19_200, []) and first.new_keys
+            assert (first.imported.known_rows, again.synced.new_keys) == (19_200, []) and first.synced.new_keys
             promotion.promote(any_store, version)
             wait_until(lambda: server.score({}, ["a1"])["model_version"] == version)
         finally:
