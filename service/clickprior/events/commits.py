@@ -11,6 +11,7 @@ from clickprior.events.state import EventState, Stage
 from clickprior.store.base import CompareAndSet
 from clickprior.store.names import SHARDS
 
+ATTEMPTS = 50
 _PROOF = struct.Struct("<Bd")
 """What an idempotency key holds: the stage that its shard has counted, and when the event's id closes."""
 

@@ -12,7 +12,7 @@ from clickprior.counts.counting import Counts, Events
 from clickprior.counts.keys import ALWAYS, Key, Keys, sides_for
 from clickprior.counts.records import split
 from clickprior.errors import Unavailable
-from clickprior.events.commits import Transition, commit
+from clickprior.events.commits import ATTEMPTS, Transition, commit
 from clickprior.events.increments import Changed, Target
 from clickprior.events.logged import Logged, as_logged
 from clickprior.events.state import EventState, packed, scored_by
@@ -23,7 +23,6 @@ from clickprior.store.metadata import Metadata, amend
 
 SLICE_EVENTS = 250
 """Scoring gets a turn after this many."""
-_ATTEMPTS = 50
 
 Log = Callable[[list[Logged]], Awaitable[None]]
 OnUnlisted = Callable[[list[str]], None]
@@ -150,7 +149,7 @@ class Counter:
 
         So they go to the generation in use, or else to one whose successor has yet to fold the log.
         """
-        for _ in range(_ATTEMPTS):
+        for _ in range(ATTEMPTS):
             state_names, states, _ = await self._read([batch.events[place]["id"] for place in places])
             name_at, stored = dict(zip(places, state_names, strict=True)), dict(zip(state_names, states, strict=True))
             after = {name: state.at(batch.received) for name, state in stored.items()}

@@ -1,0 +1,76 @@
+"""Writing all that follows from the history as a new generation of a store, beside the one in use."""
+
+import time
+
+import numpy as np
+import polars as pl
+
+from clickprior.counts.cells import EXPIRES, IDLE_SECONDS
+from clickprior.counts.counting import Counts, Events
+from clickprior.counts.records import Records, split
+from clickprior.events.state import EventState, Stage
+from clickprior.store import totals
+from clickprior.store.base import ANYTHING, CompareAndSet
+from clickprior.store.generations import Draft
+from clickprior_training.history.counting import all_counts
+from clickprior_training.history.states import packed_impressions, state_columns, version_records
+from clickprior_training.history.table import History
+from clickprior_training.progress import Progress
+
+VALUES_PER_COMMIT = 1000
+
+
+async def write_draft(draft: Draft, history: History, progress: Progress) -> None:
+    counts = all_counts(history, draft.keys, progress)
+    await _write_counts(draft, counts, progress)
+    await _write_totals(draft, counts, history)
+    await _write_open_states(draft, history)
+
+
+async def _write_counts(draft: Draft, counts: Counts, progress: Progress) -> None:
+    """Without the cells that had expired by the newest impression."""
+    held, alive_since = counts.records.names(), counts.total["last"][0] - IDLE_SECONDS
+    with progress("Writing", len(held)) as advance:
+        for start in range(0, len(held), VALUES_PER_COMMIT):
+            part = held[start : start + VALUES_PER_COMMIT]
+            cells, sizes = counts.records.cells(part)
+            cells["kind"] |= EXPIRES  # a store of format 1 kept some for ever
+            alive = cells["last"] >= alive_since
+            names, sizes = np.unique(part.repeat(sizes)[alive], return_counts=True)
+            records = zip(draft.names.records(names), split(cells[alive], sizes), strict=True)
+            await draft.write([CompareAndSet(name, ANYTHING, value, int(IDLE_SECONDS)) for name, value in records])
+            advance(len(part))
+
+
+async def _write_totals(draft: Draft, counts: Counts, history: History) -> None:
+    records = _version_totals(history)
+    if counts.total["impressions"].any():
+        records.add(np.array([totals.TOTAL], np.uint64), totals.TRAFFIC.like(counts.total))
+    held = records.names()
+    values = zip(draft.names.records(held), split(*records.cells(held)), strict=True)
+    await draft.write([CompareAndSet(name, ANYTHING, value) for name, value in values])
+
+
+def _version_totals(history: History) -> Records:
+    records, columns = Records(), ["click_time", "score", "model_version"]
+    scored, of_events = pl.col("score").is_not_null(), pl.col("max.received").is_not_null()
+    for rows in history.in_time_order(scored, columns, among=of_events):
+        clicked = rows.filter(pl.col("click_time").is_not_null())
+        for own, clicks in ((rows, np.zeros(rows.height)), (clicked, np.ones(clicked.height))):
+            nobody = np.zeros(own.height, np.uint64)
+            events = Events(own["time"].to_numpy(), 1 - clicks, clicks, nobody, nobody[:, None])
+            records.add(*totals.for_versions(events, version_records(own), own["score"].to_numpy()))
+    return records
+
+
+async def _write_open_states(draft: Draft, history: History) -> None:
+    now = time.time()
+    for rows in history.in_time_order(pl.col("closes") > now, state_columns(draft.keys), pl.col("max.closes") > now):
+        impressions, writes = packed_impressions(rows, draft.keys), []
+        ids = rows.select("id", "closes", pl.col("click_time").is_not_null()).iter_rows()
+        for impression, (event_id, closes, clicked) in zip(impressions, ids, strict=True):
+            state = EventState(impression, closes, clicked, built_in=Stage.CLICKED if clicked else Stage.SHOWN)
+            name = draft.names.event_state(event_id)
+            writes.append(CompareAndSet(name, ANYTHING, state.encode(), state.ttl_seconds(now)))
+        for start in range(0, len(writes), VALUES_PER_COMMIT):
+            await draft.write(writes[start : start + VALUES_PER_COMMIT])
