@@ -43,7 +43,7 @@ def ours(ids: np.ndarray, sizes: list[int], labels: np.ndarray, folder: Path) ->
     dataset = Dataset(config, SortedLog(LogReader(config)))
     dataset.prepare()
     learner = Learner(dataset.features(config)[0], config)
-    learner.extend_vocabulary(dataset.frequencies)
+    learner.update_vocabulary(dataset.frequencies, seconds=0)
     # The tables are as large as the peers', and the ids of these rows are spread all over them.
     users, (tokens, rows) = dataset.frequencies["users"].totals()[0], learner.features.vocabulary.entries()
     rows[np.isin(tokens, users)] = 1 + np.random.default_rng(0).permutation(sizes[0])[: len(users)]

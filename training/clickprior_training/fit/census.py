@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from clickprior.arrays import Array, Tokens, join, take
-from clickprior.counts.cells import IDLE_SECONDS
 from clickprior.features.vocabulary import Vocabulary
 from clickprior_training.replay.survey import TABLES
 
+IDLE_SECONDS = 30 * 86_400
+"""A token that has not been seen for this long gives up its row."""
 HALF_LIFE_SECONDS = 7 * 86_400
 LONGEST_PAUSE_SECONDS = 3600.0
 """A longer time without rows counts as this long, so that no id dies of a pause in all traffic."""

@@ -40,7 +40,7 @@ def with_clicks_since(history: History, learnt: Learnt) -> list[Period]:
     """The gaps in which a click has come since the version was trained."""
     if not learnt.gaps or learnt.batch is None:
         return []
-    since = (pl.col("clicked_in") > learnt.batch) & (pl.col("time") <= learnt.until)
+    since = pl.col("clicked_in") > learnt.batch
     times = history.rows().filter(since).select("time").collect()["time"]
     return [gap for gap in learnt.gaps if times.is_between(*gap).any()]
 
