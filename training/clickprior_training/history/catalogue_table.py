@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +28,8 @@ from clickprior.store.catalogue import ADS, USERS, Kind
 from clickprior.store.entries import Entry, merge
 from clickprior_training.config import Party
 from clickprior_training.history.catalogue import entries as entries_of
-from clickprior_training.history.table import WRITER, History, Overtaken, reaching, storage_options
+from clickprior_training.history.table import PRUNED_BEFORE, WRITER, History, patiently, reaching, storage_options
+from clickprior_training.history.tombstones import Tombstones
 
 COLUMNS = pl.Schema(
     {
@@ -47,7 +48,6 @@ POSITION = names.in_every_shard(b"position in the catalogue")[0]
 _PROPERTIES = {"delta.dataSkippingStatsColumns": "changed,batch", "delta.logRetentionDuration": "interval 1 days"}
 """The table's log has the ranges of these columns only, and so never holds an id."""
 _ARROW_SCHEMA = pl.DataFrame(schema=COLUMNS).to_arrow(compat_level=pl.CompatLevel.oldest()).schema
-_ATTEMPTS = 5
 _decode_entry = json.Decoder(Entry).decode
 
 
@@ -172,10 +172,7 @@ def _among(ids: Iterable[str]) -> pl.Expr:
 
 def _change(settings: Settings, change: Callable[[CatalogueTable], None]) -> None:
     """Entries may be merged in any order, so a change that was overtaken is simply made again."""
-    for _ in range(_ATTEMPTS - 1):
-        with suppress(Overtaken):
-            return change(CatalogueTable(settings.history_url))
-    return change(CatalogueTable(settings.history_url))
+    patiently(lambda: change(CatalogueTable(settings.history_url)))
 
 
 def _add(settings: Settings, kind: Kind, entries: Iterator[tuple[str, Entry]]) -> None:
@@ -254,10 +251,21 @@ async def restore(settings: Settings, store: Store, whole: bool) -> Restored:
     begun = json.encode(_Position(table_id, after, secrets.token_hex(6)))
     if await store.commit([CompareAndSet(POSITION, stored or b"", begun)]):  # it changed, or the store was emptied
         return await restore(settings, store, whole)
+    if not after:
+        await _delete_erased(store, Tombstones(History.of(settings)))
     restored = Restored(*[await _restore_kind(table, store, kind, after) for kind in (ADS, USERS)])
     # A store that was emptied meanwhile no longer holds `begun`, and is given everything the next time.
     await store.commit([CompareAndSet(POSITION, begun, json.encode(_Position(table_id, table.batch)))])
     return restored
+
+
+async def _delete_erased(store: Store, erased: Tombstones) -> None:
+    """A store that was not in use at the time still has their entries. What was put since then is in the table."""
+    if not len(erased.users):
+        return
+    async for entry_names in store.scan(b"u"):
+        ids = pl.Series([name.removeprefix(names.shard_of(name) + b"u").decode() for name in entry_names])
+        await _delete(store, compress(entry_names, erased.erased_at(ids).is_not_null()))
 
 
 async def _restore_kind(table: CatalogueTable, store: Store, kind: Kind, after: int) -> int:
@@ -277,7 +285,7 @@ def _alive(rows: pl.LazyFrame, history_url: str, kind: Kind, now: float) -> pl.L
     if rows.select(recent.all()).collect().item():
         return rows
     history = History(history_url)
-    if not (history.files["min.time"] < since).any():  # their impressions may have been pruned
+    if (history.mark(PRUNED_BEFORE) or 0) > since:  # the impressions that kept one alive may be gone
         return rows
     lately = history.rows().filter((pl.col("time") >= since) | (pl.col("received") >= since))
     shown = lately.select(pl.col(f"{kind.source}_id").drop_nulls().unique()).collect().to_series()
