@@ -51,7 +51,7 @@ def test_a_backfill_cut_short_finishes_exactly(log, tmp_path, monkeypatch):
     async def dying(*arguments):
         result = await commit(*arguments)
         calls.append(result)
-        if len(calls) in (1, 2, 30, 95):
+        if len(calls) in (1, 3, 6, 10):
             raise Unavailable("killed")
         return result
 

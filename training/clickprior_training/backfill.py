@@ -22,9 +22,13 @@ class Backfilled(NamedTuple):
 
 
 def backfill(
-    config: Config | None, settings: Settings, progress: Progress = quiet, overlap: Choice | None = None
+    config: Config | None,
+    settings: Settings,
+    progress: Progress = quiet,
+    overlap: Choice | None = None,
+    rebuild: bool = False,
 ) -> Backfilled:
     updated = update(settings, config, progress, overlap)
     tidy(History.of(settings), time.time())
     keys = wanted_keys(settings, config.keys if config else [])
-    return Backfilled(updated.imported, updated.impressions, sync_store(settings, keys, progress))
+    return Backfilled(updated.imported, updated.impressions, sync_store(settings, keys, progress, rebuild))

@@ -27,6 +27,7 @@ def backfill(
         Literal["skip", "add"] | None,
         typer.Option(help="For rows from the same period as a different log that was backfilled."),
     ] = None,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Build the store anew, whatever it holds.")] = False,
     repair: Annotated[bool, typer.Option("--repair", help="Changes nothing: every backfill repairs.")] = False,
 ) -> None:
     """Add the event log and a config's log to the history, and bring the store up to it. Safe to run again."""
@@ -37,13 +38,15 @@ def backfill(
 
     def once() -> None:
         given = read_config(config) if config else None
-        done = backfilling.backfill(given, settings, quiet if every else console.progress, overlap)
+        done = backfilling.backfill(given, settings, quiet if every else console.progress, overlap, rebuild)
         if given and given.log and not given.log.time:
             print("The log has no times, so its rows are not counted.")
             done = done._replace(imported=None)
         if not every or done.folded_impressions or done.synced.rebuilt or done.synced.impressions:
             print("\n".join(_described(done)), flush=True)
 
+    if every and rebuild:
+        raise InputError("--rebuild is for one run. Leave out --every.")
     if every:
         repeat(once, every)
     once()
@@ -64,6 +67,8 @@ def _described(done: "Backfilled") -> list[str]:
         lines.append("Built the store from the history.")
     elif done.synced.impressions:
         lines.append(f"Counted {done.synced.impressions:,} impressions that the store lacked.")
+    if done.synced.ads or done.synced.users:
+        lines.append(f"Stored {done.synced.ads:,} ads and {done.synced.users:,} users.")
     return lines
 
 

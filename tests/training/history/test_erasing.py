@@ -40,7 +40,10 @@ def test_an_erased_user_leaves_no_trace_and_no_share_and_never_returns(log, home
 
     (home / "ids.txt").write_text(f"\ufeff{SECRET}\r\nnobody\r\n\r\n")
     theirs = rows.filter(user_id=SECRET).height + 2
-    assert f"Erased 2 users. 1 of them had rows: {theirs} impressions" in run("erase", "--users", "ids.txt", cwd=home)
+    assert (
+        f"Erased 2 users. 1 of them had rows: {theirs} impressions"
+        in run("erase", "--users", "ids.txt", cwd=home).stdout
+    )
     assert traces(settings.data_dir) == []
 
     others = rows.filter(pl.col("user_id") != SECRET)
@@ -56,7 +59,7 @@ def test_pruned_rows_stay_in_the_counts_and_can_still_be_erased(log, home):
     before = scores(home, settings)
     dropped = prune(settings, 86_400)
     assert History.of(settings).size == rows.filter(pl.col("time") >= dropped.before).height < 6000
-    assert f"{12_000 - dropped.rows:,}" in run("history", "status", cwd=home)
+    assert f"{12_000 - dropped.rows:,}" in run("history", "status", cwd=home).stdout
 
     for path in settings.data_dir.glob("counts.sqlite*"):
         path.unlink()

@@ -45,7 +45,13 @@ STREAM = [
     event("click", "reused", 111, 210),
     event("click", "late", 112, 212),
 ]
-SETTLED = [("repeated", "a1", 5), ("reused", "a1", None), ("early", "a1", 4), ("late", "a1", None), ("reused", "a2", 111)]
+SETTLED = [
+    ("repeated", "a1", 5),
+    ("reused", "a1", None),
+    ("early", "a1", 4),
+    ("late", "a1", None),
+    ("reused", "a2", 111),
+]
 
 
 @pytest.mark.parametrize("size", [1, 4, len(STREAM)])

@@ -93,9 +93,9 @@ def test_counts_from_a_snapshot_are_those_from_the_first_row(log, load, tmp_path
     keys, settings = Keys(names, *sides_for(names)), settings_in(tmp_path)
     load(log.rows.head(3000))
     monkeypatch.setitem(counting.ROWS_WORTH_A_SNAPSHOT, "replay", 1)
-    middle = log.rows["time"][2000]
+    middle = log.rows.head(2000).filter(clicked=1)["click_time"].max()
     late_clicks = join(counting.opening(History.of(settings), keys, middle).late_clicks)
-    assert len(late_clicks.at) == log.rows.head(2000).filter(pl.col("click_time") >= middle, clicked=1).height > 0
+    assert len(late_clicks.at) == log.rows.filter(pl.col("time") < middle, pl.col("click_time") >= middle).height > 0
     load(log.rows.head(5000))
     history = History.of(settings)
     assert Snapshots(history).newest(names, np.inf).header.cut.time == middle
