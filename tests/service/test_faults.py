@@ -9,11 +9,10 @@ import httpx
 import pytest
 
 from clickprior.client import Client
-from clickprior.events.event_log import EventLog
 from clickprior.http.admission import Admission
 from clickprior_training.backfill import backfill
 from tests.conftest import serving, settings_in
-from tests.support.logs import click, impression, tally, totals
+from tests.support.logs import click, impression, logged_events, tally, totals
 from tests.support.processes import Redis, Server, wait_until
 from tests.support.proxy import Proxy
 
@@ -22,7 +21,7 @@ NOW = {"timestamp": 1_767_225_600}
 
 
 def logged_ids(home):
-    return {event["id"] for event in EventLog(str(home / "data" / "log"), "events").read()}
+    return {event["id"] for event in logged_events(settings_in(home))}
 
 
 def test_scoring_goes_on_while_redis_is_paused_down_or_full(trained, home):

@@ -29,7 +29,7 @@ def named(settings, namespace):
 
 
 def test_stores_see_nothing_of_each_other(any_store):
-    name, spread = names.ad("a1"), names.records(range(1, 100))
+    name, spread = names.ad("a1"), names.Generation.new().records(range(1, 100))
 
     for namespace in (None, "cp", "cp.x"):
         own = repr(namespace).encode()
@@ -126,7 +126,8 @@ def test_a_conversion_model(log, home, monkeypatch):
         with documented.start() as server:
             server.send([impression(number, ad="shop", timestamp=now - 8 * DAY) for number in range(30)])
             server.send([impression(number, ad="shop", timestamp=now - 6 * DAY) for number in range(30, 50)])
-            assert redis.client.ttl(b"conversions:" + names.event_state("e0")) > 7 * DAY
+            (state,) = redis.client.keys("conversions:*}g??????ee0")
+            assert redis.client.ttl(state) > 7 * DAY
             server.send([click(0, timestamp=now - 2 * DAY)])
             counts = server.post("/explain", {"ads": ["shop"]})["ads"][0]["counts"]
             assert next(count["clicks"] for count in counts if count["key"] == "ad.id") > 0

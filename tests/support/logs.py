@@ -1,8 +1,11 @@
 """Simulated logs, and their rows as requests and events."""
 
+import json
+
 import polars as pl
 
 from clickprior.counts.cells import lifetime_totals
+from clickprior.events.event_log import EventLog
 from clickprior.store import with_store
 from clickprior.store.totals import read_total
 from clickprior_training.config import load_config
@@ -66,3 +69,9 @@ def tally(response):
 def totals(settings):
     """Impressions and clicks in the store."""
     return lifetime_totals(with_store(settings, read_total)[0], shared=True)
+
+
+def logged_events(settings):
+    """The lines of the tail."""
+    tail = EventLog(settings.event_log_url, "events")
+    return [json.loads(line) for file in tail.seal() for line in tail.content(file).splitlines()]

@@ -78,11 +78,11 @@ async def _commit_by_shard(target: Target, transition: Transition) -> Committed:
     proofs, stored_records = stored[: len(keys)], stored[len(keys) :]
     states = [transition.after[name] for name in owners]
     stages = [max(_proven(proof, now), state.built_in) for proof, state in zip(proofs, states, strict=True)]
-    writes = [
-        CompareAndSet(key, proof or b"", _PROOF.pack(state.stage, state.closes), state.ttl_seconds(now))
-        for key, proof, stage, state in zip(keys, proofs, stages, states, strict=True)
-        if stage < state.stage
-    ]
+    writes = []
+    for key, proof, stage, state in zip(keys, proofs, stages, states, strict=True):
+        wanted = _PROOF.pack(max(stage, state.stage), state.closes)
+        if wanted != proof and (proof or stage < state.stage):
+            writes.append(CompareAndSet(key, proof or b"", wanted, state.ttl_seconds(now)))
     if not writes:
         return Committed(set(), True)
     counted = np.full(increments.has_cell.shape, Stage.CLICKED)

@@ -4,13 +4,15 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from clickprior.errors import ClickpriorError, Unavailable
 from clickprior.events.commits import ATTEMPTS, Transition, commit
 from clickprior.events.increments import Target
 from clickprior.events.state import EventState, impressions_of
 
 TOLERANCE_SECONDS = 5.0
-"""Two workers that are sent one event at once each log it, with their own times."""
+"""Copies of an event that has no timestamp get their own, and a store may have counted any of them."""
 
 
 class Diverged(ClickpriorError):
@@ -38,14 +40,14 @@ async def recount(target: Target, arrivals: Sequence[Arrival]) -> int:
             if state.impression and not (after[name].impression or state.built_in):
                 lacked.add(name)
             after[name] = after[name].joined(state.at(now))
+            if state.impression and after[name].closes != state.closes:  # the store missed the id's first event
+                after[name] = replace(after[name], closes=state.closes)
         if (await commit(target, Transition(stored, after, click_times, now))).done:
             return len(lacked)
     raise Unavailable("Other writers keep sending the same events.")
 
 
 def _differ(stored: EventState, wanted: EventState, keys: int) -> bool:
-    if stored.closes and abs(stored.closes - wanted.closes) > TOLERANCE_SECONDS:
-        return True
     if not stored.impression or stored.impression == wanted.impression:
         return False
     counted, logged = impressions_of([stored, wanted], keys)

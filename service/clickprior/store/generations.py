@@ -36,6 +36,8 @@ class Draft:
         draft = cls(store, keys)
 
         def claim(metadata: Metadata) -> None:
+            if not set(metadata.keys) <= set(keys):
+                raise Superseded
             metadata.swept &= len(metadata.drafts) < MOST_DRAFTS
             metadata.drafts = [*metadata.drafts, draft.names.id][-MOST_DRAFTS:]
 

@@ -11,6 +11,7 @@ from clickprior.errors import Unavailable
 from clickprior.events.counter import Counter
 from clickprior.store import names, with_store
 from clickprior.store.metadata import read_metadata
+from clickprior.store.totals import read_total
 from tests.service.counts.test_counts import as_events
 from tests.support.logs import totals
 
@@ -92,7 +93,7 @@ def test_a_commit_cut_short_is_finished_by_the_repeat(any_store):
 
 
 @pytest.mark.parametrize("any_store", ["redis"], indirect=True)
-def test_only_ads_and_totals_are_kept_for_ever_and_records_stay_short(any_store, shared_redis):
+def test_only_totals_are_kept_for_ever_and_records_stay_short(any_store, shared_redis):
     async def write(store):
         counter = Counter(store, 600)
         for event in stream(300):
@@ -100,5 +101,21 @@ def test_only_ads_and_totals_are_kept_for_ever_and_records_stay_short(any_store,
 
     with_store(any_store, write)
     client = shared_redis[0].client
-    assert sum(client.ttl(name) == -1 for name in client.keys()) == 4 + 2  # the ads, the total and the ledger
+    assert sum(client.ttl(name) == -1 for name in client.keys()) == 2  # the total and the metadata
     assert max(client.strlen(name) for name in client.keys()) <= 160 * 5 * 1.5
+
+
+def test_a_large_batch_is_logged_in_one_write_before_it_is_counted(any_store):
+    events, writes = stream(600), []
+
+    async def check(store):
+        async def log(logged):
+            writes.append((len(logged), (await read_total(store))["impressions"][0, 0]))
+
+        counter = Counter(store, 600, log)
+        assert await counter.count(events[:10]) == [True] * 10
+        assert await counter.count(events + events) == [False] * 10 + [True] * 790 + [False] * 800
+
+    with_store(any_store, check)
+    assert writes == [(10, 0), (790, 7)]
+    assert totals(any_store) == (600, 200)

@@ -3,7 +3,7 @@
 import pytest
 
 from clickprior.client import Client
-from clickprior.events.event_log import EventLog
+from tests.support.logs import logged_events
 from clickprior.scorer import Scorer
 from tests.support.logs import impression
 from tests.support.processes import free_port
@@ -43,8 +43,8 @@ def test_a_users_stored_attributes_are_scored_and_logged_unless_sent(service, se
     assert score({"id": name}) == score({"id": "stranger", "age": 2}) != score({"id": "stranger"})
     assert score({"id": name, "age": 4}) == score({"id": "stranger", "age": 4})
     service.send([impression(name, name)])
-    (logged,) = (event for event in EventLog(server.settings.event_log_url, "events").read() if name in event["id"])
-    assert logged["user"] == {"id": name, "age": 2, "shoe": 1}
+    (logged,) = (event for event in logged_events(server.settings) if name in event["id"])
+    assert (logged["user_id"], logged["user"]) == (name, '{"age":2,"shoe":1}')
 
 
 def test_responses_name_unknown_ads_and_missing_fields(server):

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from clickprior.errors import FieldError
-from clickprior.events.event_log import EventLog
+import json
+from tests.support.logs import logged_events
 from clickprior.scorer import Scorer
 from clickprior.scoring.request import ScoringRequest
 from clickprior.store import catalogue, with_store
@@ -91,7 +92,8 @@ def test_the_logged_impression_is_what_was_scored(scorer, settings):
     ad["match"] = 2
     sent = scorer.send([answer.impression(0, "logged")])
     assert (sent.ignored, sent.missing) == ([], ["pair.bid"])
-    (logged,) = EventLog(settings.event_log_url, "events").read()
-    assert (logged["user"], logged["ad"]) == ({"id": 2, "age": "2"}, {"id": "stale", "topic": 2, "match": 1})
-    assert (logged["context"], logged["timestamp"], logged["position"]) == (CONTEXT, NOW, 1)
+    (logged,) = logged_events(settings)
+    assert (logged["user_id"], logged["user"]) == ("2", '{"age":"2"}')
+    assert (logged["ad_id"], logged["ad"]) == ("stale", '{"match":1,"topic":2}')
+    assert (json.loads(logged["context"]), logged["timestamp"], logged["position"]) == (CONTEXT, NOW, 1)
     assert (logged["score"], logged["model_version"]) == (answer.scores[0], answer.model_version)

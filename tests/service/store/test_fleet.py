@@ -80,7 +80,7 @@ def test_one_ad_with_all_the_traffic_adds_little_to_its_node(any_store, shared_c
     assert max(commands) - min(commands) < 2.3 * 3000  # its node keeps a receipt for each event, and does no more
 
 
-def test_sentinel_fails_over_and_repair_restores_what_the_replica_missed(trained, home):
+def test_sentinel_fails_over_and_a_backfill_restores_what_the_replica_missed(trained, home):
     with (
         Redis(home, "--repl-diskless-sync-delay", 0) as primary,
         Redis(home, "--replicaof", "127.0.0.1", primary.port) as replica,
@@ -100,7 +100,7 @@ def test_sentinel_fails_over_and_repair_restores_what_the_replica_missed(trained
                 wait_until(lambda: replica.client.info()["role"] == "master")
                 settles()
             assert totals(settings_in(home, url))[0] < 19_200 + 20 * len(acknowledged)
-            backfill(trained[1], settings_in(home, url), repair=True)
+            backfill(trained[1], settings_in(home, url))
             assert totals(settings_in(home, url))[0] == 19_200 + 20 * len(acknowledged)
 
 

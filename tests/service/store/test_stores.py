@@ -9,11 +9,12 @@ from clickprior.store import names, with_store
 from clickprior.store.base import ANYTHING, Append, CompareAndSet
 from clickprior.store.metadata import amend
 
-A, B, C = names.records([64, 128, 192])  # in one shard
+GENERATION = names.Generation("abcdef")
+A, B, C = GENERATION.records([64, 128, 192])  # in one shard
 
 
 def test_reads_come_back_in_order(any_store):
-    spread = names.records(range(1, 300))
+    spread = GENERATION.records(range(1, 300))
 
     async def check(store):
         assert await store.commit([CompareAndSet(name, ANYTHING, b"\0" + name) for name in spread[::2]]) == set()
@@ -72,13 +73,13 @@ def test_a_scan_finds_the_names_that_begin_so_in_every_shard(any_store, monkeypa
     for module in ("redis", "sqlite"):
         monkeypatch.setattr(f"clickprior.store.{module}._NAMES_PER_SCAN", 3)
     ads, odd = {names.ad(str(number)) for number in range(400)}, names.ad("[*]\\?é")
-    others = {names.event_state("}a"), names.METADATA, *names.records([2**64 - 1])}
+    others = {GENERATION.event_state("}a"), names.METADATA, *GENERATION.records([2**64 - 1])}
 
     async def check(store):
         await store.commit([CompareAndSet(name, b"", b"1") for name in [*ads, odd, *others]])
         assert await scanned(store, b"a") == {*ads, odd}
         assert await scanned(store, b"a[*]\\?") == {odd}
-        assert await scanned(store, b"n\xff") == set(names.records([2**64 - 1]))
+        assert await scanned(store, b"gabcdefn\xff") == set(GENERATION.records([2**64 - 1]))
         assert await scanned(store, b"") == {*ads, odd, *others}
 
     with_store(any_store, check)

@@ -44,6 +44,7 @@ class _Sync:
     def __init__(self, settings: Settings, store: Store, progress: Progress, rebuild: bool) -> None:
         self._settings, self._store, self._progress = settings, store, progress
         self._must_rebuild, self._may_replace, self._rebuilds = rebuild, rebuild, 0
+        self._tail = EventLog(settings.event_log_url, "events")
         self._synced = Synced(False, 0, [])
 
     async def run(self, keys: Sequence[Key]) -> Synced:
@@ -90,9 +91,8 @@ class _Sync:
         """Whether that could be done."""
         if not can_catch_up(history, position):
             return False
-        tail = EventLog(self._settings.event_log_url, "events")
         try:
-            lacked = await catch_up(self._store, metadata, history, position, tail, self._progress)
+            lacked = await catch_up(self._store, metadata, history, position, self._tail, self._progress)
         except Diverged:
             return False
         await generations.move_on(self._store, metadata, position, history.batch)
@@ -103,10 +103,20 @@ class _Sync:
         draft = await Draft.begin(self._store, keys)
         await write_draft(draft, history, self._progress)
         await self._restore_catalogue(whole=True)
-        await draft.put_to_use(history.id, history.batch)
+        position = await self._catch_up_draft(draft, history.batch)
+        await draft.put_to_use(history.id, position)
         self._must_rebuild, self._rebuilds = False, self._rebuilds + 1
         new_keys = [*self._synced.new_keys, *(key for key in keys if key not in held)]
-        self._synced = self._synced._replace(rebuilt=True, impressions=history.size, new_keys=new_keys)
+        self._synced = self._synced._replace(rebuilt=True, impressions=History.of(self._settings).size, new_keys=new_keys)
+
+    async def _catch_up_draft(self, draft: Draft, position: int) -> int:
+        """With what was sent while it was written, so that workers switch to counts that lack only moments."""
+        later, as_if_in_use = fold(self._settings).history, Metadata(generation=draft.names.id, keys=draft.keys)
+        with suppress(Diverged):
+            if can_catch_up(later, position):
+                await catch_up(self._store, as_if_in_use, later, position, self._tail, self._progress)
+                return later.batch
+        return position
 
     async def _restore_catalogue(self, whole: bool) -> None:
         catalogue_table.fold_catalogue(self._settings)
