@@ -1,41 +1,33 @@
 import os
+import shutil
 import subprocess
 import time
 
 import numpy as np
 import polars as pl
 import pytest
-from clickprior_training.history.logged_events import LoggedEvents
+from clickprior_training.history.erasing import erase
 
-from clickprior.attributes.fields import Fields, Group
+from clickprior.attributes.fields import Column
+from clickprior.errors import InputError, Unavailable
 from clickprior.models.loader import borrowed
 from clickprior.models.model_store import ModelStore
 from clickprior.scorer import Scorer
 from clickprior_training.backfill import backfill
+from clickprior_training.config import load_config
 from clickprior_training.evaluate import gate
 from clickprior_training.evaluate.evaluation import Predictions
 from clickprior_training.predict import predict
 from clickprior_training.retrain import retrain
+from clickprior_training.train import train
 from tests.conftest import settings_in
-from tests.support.logs import click, impression, totals
-from tests.support.processes import CLICKPRIOR, run
+from tests.support.logs import impression, totals
+from tests.support.processes import CLICKPRIOR, free_port, run
 
 
 def send(home, events):
     with Scorer(home / "model_store", home / "data") as scorer:
         scorer.send(events)
-
-
-def test_the_event_log_keeps_attributes_as_they_were_and_joins_clicks(home):
-    with Scorer(home / "model_store", home / "data") as scorer:
-        for number, price in enumerate((1, 2, 3)):
-            scorer.put_ads([{"id": "a1", "price": price}])
-            scorer.send([impression(number, timestamp=1e9 + number, context={"early": number})] * 2)
-        scorer.send([click(0, timestamp=1e9 + 30), click(1, timestamp=1e9 + 5000), click(9)])
-    fields = Fields(ad=Group(numbers=["price"]), context=Group(numbers=["early"]))
-    (rows,) = LoggedEvents(str(home / "data" / "log")).rows(fields, lambda event: True, window_seconds=3600)
-    assert (rows.ad.numbers[:, 0].tolist(), rows.viewer.numbers[:, 0].tolist()) == ([1, 2, 3], [0, 1, 2])
-    assert (rows.label.tolist(), (rows.click_time - 1e9).tolist()) == ([1, 0, 0], [30, 5000, np.inf])
 
 
 def test_retraining_continues_from_the_live_model_and_promotes(log, trained, home):
@@ -84,6 +76,97 @@ def test_a_gap_in_the_clicks_that_has_ended_is_not_learnt(log, trained, home, ca
         predict(log.config, model, home / "scores.parquet")
     scores = pl.read_parquet(home / "scores.parquet")["score"]
     assert scores[19_200:].mean() == pytest.approx(log.rows["probability"][19_200:].mean(), rel=0.25)
+
+
+def live(home):
+    models = ModelStore(str(home / "model_store"))
+    return models.manifest(models.pointer().live), sum(models.metrics(models.pointer().live)["rows"].values())
+
+
+def has_row(home, user):
+    with borrowed(ModelStore(str(home / "model_store"))) as model:
+        return model.features.vocabulary.rows(np.array([Column("user", "id").token(user)], np.uint64))[0] > 0
+
+
+def test_a_lagging_tail_is_learnt_only_once_its_clicks_have_come(log, home):
+    heard = ~pl.col("row").is_between(19_200, 22_199)
+    rows = log.rows.with_columns(clicked=pl.col("clicked") * heard, click_time=pl.when(heard).then("click_time"))
+    lagging = load_config(log.part(home / "first", rows.head(22_200)))
+    assert retrain(settings_in(home), lagging).summary.startswith("Nothing to do")
+
+    send(home, log.events(log.rows.slice(22_200)))
+    assert retrain(settings_in(home), lagging).version
+    manifest, rows_used = live(home)
+    assert (len(manifest.lineage.gaps), rows_used) == (1, pytest.approx(1800, abs=200))
+
+    assert retrain(settings_in(home), load_config(log.part(home / "second", log.rows.head(22_200)))).version
+    manifest, rows_used = live(home)
+    assert (manifest.lineage.gaps, rows_used) == ([], pytest.approx(3180, abs=200))
+
+
+def test_late_events_are_learnt_and_the_log_may_be_gone(log, home):
+    later = log.rows.slice(19_200)
+    is_late = (pl.col("row") % 4 == 0) & (pl.col("row") < 23_200)
+    config = load_config(log.part(home / "log", pl.concat([log.rows.head(19_200), later.filter(~is_late)])))
+    assert retrain(settings_in(home), config).version
+    (home / "log" / "impressions.parquet").unlink()
+    first, _ = live(home)
+
+    events = log.events(later.filter(is_late))
+    send(
+        home,
+        [
+            event | {"user": {"id": "latecomer"}} if event["id"] in ("i19200", "i19204") and "ad" in event else event
+            for event in events
+        ],
+    )
+    assert retrain(settings_in(home)).version
+    second, rows_used = live(home)
+    assert (rows_used, has_row(home, "latecomer")) == (1000 + 380, True)
+    assert second.lineage.history == first.lineage.history and second.lineage.batch > first.lineage.batch
+    assert retrain(settings_in(home)).summary.startswith("Nothing to do: 0 impressions")
+
+
+def test_an_erased_user_is_forgotten_with_new_rows_and_afresh_without(log, trained, home):
+    backfill(trained[1], settings_in(home))
+    busiest, second = log.rows["user_id"].value_counts(sort=True)["user_id"][:2]
+    send(home, log.events(log.rows.slice(19_200)))
+    erase(settings_in(home), [busiest])
+    assert "from the live weights" in retrain(settings_in(home)).summary
+    assert (has_row(home, busiest), has_row(home, second)) == (False, True)
+    token = np.uint64(Column("user", "id").token(busiest)).tobytes()
+    with borrowed(ModelStore(str(home / "model_store"))) as model:
+        assert not [path.name for path in model.folder.iterdir() if token in path.read_bytes()]
+
+    assert retrain(settings_in(home), fresh=True).summary.startswith("Nothing to do")
+    erase(settings_in(home), [second])
+    outcome = retrain(settings_in(home), fresh=True)
+    assert outcome.version and "afresh" in outcome.summary and "a constant rate" in outcome.summary
+    assert not has_row(home, second)
+    assert retrain(settings_in(home), fresh=True).summary.startswith("Nothing to do")
+
+
+def test_the_first_version_comes_from_events_alone_and_is_outgrown(log, trained, home):
+    send(home, log.events(log.rows.head(600)))
+    shutil.rmtree(home / "model_store")
+    (path := home / "no-log.toml").write_text(
+        '[user]\nid = "user"\n[ad]\nid = "ad"\n[context]\ncategories = ["slot"]\n'
+    )
+    config = load_config(path)
+    with pytest.raises(InputError, match=r"no \[log\] table"):
+        train(config, ModelStore(str(home / "model_store")))
+    assert retrain(settings_in(home), config).summary == "The first version was trained on 600 rows. Promoted."
+    assert totals(settings_in(home))[0] == 600
+
+    send(home, log.events(log.rows.slice(600, 4400)))
+    assert "afresh" in retrain(settings_in(home)).summary
+
+
+def test_a_store_that_is_down_holds_back_only_the_promotion(log, home):
+    settings = settings_in(home, f"redis://127.0.0.1:{free_port()}")
+    with pytest.raises(Unavailable, match="models promote"):
+        retrain(settings, log.config)
+    assert len(ModelStore(settings.model_store).versions()) == 2
 
 
 @pytest.mark.parametrize(
