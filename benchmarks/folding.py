@@ -22,6 +22,7 @@ from clickprior.settings import Settings
 from clickprior.store import with_store
 from clickprior.store.base import Store
 from clickprior.store.catalogue import ADS
+from clickprior.store.watch import Watch
 from clickprior_training.backfill import backfill
 from clickprior_training.history.folding import fold
 
@@ -37,7 +38,8 @@ async def put_ads(settings: Settings, log: Log, store: Store) -> None:
 
 
 async def send(settings: Settings, log: Log, events: list[dict[str, object]], store: Store) -> None:
-    intake = Intake(settings, store, lambda changed: None)
+    await (watch := Watch(store, settings)).look()
+    intake = Intake(settings, store, lambda changed: None, watch.is_sure)
     for start in range(0, len(events), MAX_EVENTS):
         request = EventsRequest.model_validate({"events": events[start : start + MAX_EVENTS]})
         await intake.events(request, log.config.fields)

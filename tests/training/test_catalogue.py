@@ -57,7 +57,7 @@ class Deployment:
 
     def send(self, *events):
         async def run(store):
-            intake = Intake(self.settings, store, lambda changed: None)
+            intake = Intake(self.settings, store, lambda changed: None, lambda metadata: False)
             await intake.events(EventsRequest(events=list(events)), Fields())
             await intake.close()
 
@@ -116,7 +116,7 @@ def test_a_deleted_ad_stays_deleted_until_it_is_put(own, at):
 
 def test_a_corrected_side_table_takes_effect_but_the_log_wins_over_it(own):
     for brand in ("z", "a", "z"):
-        assert own.backfill(THEN, table={"brand": [brand], "topic": ["listed"]}, topic=["logged"]).ads == 1
+        assert own.backfill(THEN, table={"brand": [brand], "topic": ["listed"]}, topic=["logged"]).synced.ads == 1
         assert own.entry() == {"id": "7", "brand": brand, "topic": "logged"}
 
 
@@ -128,7 +128,7 @@ def test_a_column_that_changes_from_row_to_row_is_not_stored(own, caplog):
 
 def test_users_are_stored_and_rebuilt_as_ads_are(own):
     user = {"user": {"id": "u", "categories": ["age"]}, "ad": {"id": "ad"}}
-    assert own.backfill(THEN, more=user, age=["2"]).users == 1
+    assert own.backfill(THEN, more=user, age=["2"]).synced.users == 1
     own.change(USERS, id="v", age="3")
     own.lose_the_store()
     own.backfill(THEN, more=user, age=["2"])

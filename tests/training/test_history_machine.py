@@ -20,10 +20,12 @@ from clickprior.events.cataloguing import Cataloguer
 from clickprior.events.event_log import EventLog
 from clickprior.events.intake import Intake
 from clickprior.schemas import EventsRequest
-from clickprior.store import catalogue, names, with_store
+from clickprior.store import catalogue, with_store
 from clickprior.store.catalogue import USERS
+from clickprior.store.metadata import read_metadata
 from clickprior.store.redis import RedisStore
 from clickprior.store.sqlite import SqliteStore
+from clickprior.store.watch import Watch
 from clickprior_training.backfill import backfill
 from clickprior_training.config import parse_config
 from clickprior_training.history import attachments, catalogue_table, erasing, pruning, table
@@ -136,7 +138,8 @@ class Machine:
         """As a client does, which sends a batch again if it gets no answer."""
 
         async def run(store):
-            intake = Intake(self.settings, store, lambda changed: None)
+            await (watch := Watch(store, self.settings)).look()
+            intake = Intake(self.settings, store, lambda changed: None, watch.is_sure)
             try:
                 await intake.events(EventsRequest(events=events), Fields())
             finally:
@@ -306,13 +309,13 @@ class Machine:
 
 async def stored_counts(store, users):
     """The lifetime impressions and clicks of each of these users and of each ad."""
-    sides = sides_for(ALWAYS)
+    sides, generation = sides_for(ALWAYS), (await read_metadata(store)).names
     keys, found = Keys(ALWAYS, *sides), {}
     for name, key in [*((user, USER) for user in users), *((ad, AD) for ad in ADS)]:
         viewer, ad = (side.read([{"user": {"id": name}, "ad": {"id": name}}], stored=True).tokens for side in sides)
         cells = keys.cells(viewer, ad)
         record, records = keys.records(viewer[:, 0], cells)[:, key].copy(), Records()
-        records.load(record, [(await store.read(names.records(record)))[0] or b""])
+        records.load(record, [(await store.read(generation.records(record)))[0] or b""])
         held = records.cells(record)[0]
         cell = np.concatenate([held[held["name"] == cells[0, key]], np.zeros(1, CELL)])[0]
         found[name] = lifetime_totals(cell, shared=key == AD)

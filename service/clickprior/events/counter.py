@@ -141,7 +141,9 @@ class Counter:
             closes = batch.closes.setdefault(event["id"], state.closes or window_end)
             whole = event if is_click else event | catalogued.completed(event, self.pair_names)
             batch.new[place] = _New(whole, as_logged(whole, batch.received, closes, sure))
-        if renewals := catalogue.renewals(catalogued.users, batch.received):
+        renewals = catalogue.renewals(catalogued.users, batch.received)
+        renewals += catalogue.renewals(catalogued.ads, batch.received, catalogue.ADS)
+        if renewals:
             await self._store.commit(renewals)
 
     async def _commit(self, batch: _Batch, places: range) -> None:

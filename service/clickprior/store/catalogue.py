@@ -92,16 +92,14 @@ def merged(stored: Mapping[str, Any], inline: Mapping[str, Any], never: Collecti
     return {**stored, **{name: value for name, value in inline.items() if value not in (None, "") or name == "id"}}
 
 
-def renewals(users: Mapping[str, bytes | None], now: float) -> list[CompareAndSet]:
-    """The writes that keep these users' stored entries from expiring. Most need none."""
+def renewals(entries: Mapping[str, bytes | None], now: float, kind: Kind = USERS) -> list[CompareAndSet]:
+    """The writes that keep these stored entries, by their ids, from expiring. Most need none."""
     today, writes = now // _DAY_SECONDS, []
-    for user_id, stored in users.items():
+    for own_id, stored in entries.items():
         if stored:
             content, _, written_on = stored.rpartition(b"\n")
             if today - int(written_on) >= RENEW_DAYS:
-                writes.append(
-                    CompareAndSet(USERS.name(user_id), stored, b"%b\n%d" % (content, today), USERS.ttl_seconds)
-                )
+                writes.append(CompareAndSet(kind.name(own_id), stored, b"%b\n%d" % (content, today), kind.ttl_seconds))
     return writes
 
 
