@@ -1,6 +1,7 @@
 """Whatever happens, and in whatever order, after a backfill the store equals a plain count."""
 
 import itertools
+import os
 import random
 import time
 from collections import defaultdict
@@ -28,13 +29,13 @@ from clickprior.store.sqlite import SqliteStore
 from clickprior.store.watch import Watch
 from clickprior_training.backfill import backfill
 from clickprior_training.config import parse_config
-from clickprior_training.history import attachments, catalogue_table, erasing, pruning, table
+from clickprior_training.history import attachments, catalogue_table, counting, erasing, pruning, table, tidying
 from tests.conftest import settings_in
 from tests.support.logs import totals
 
 START, WINDOW_SECONDS, DAY = 1_780_000_000, 3600, 86_400
 ADS = ("a1", "a2", "a3")
-SEEDS, STEPS = range(2), 60
+SEEDS, STEPS = range(int(os.environ.get("HISTORY_SEEDS", "2"))), 60
 WRITES = (
     (SqliteStore, "commit"),
     (RedisStore, "commit"),
@@ -246,6 +247,16 @@ class Machine:
         for path in self.settings.data_dir.glob("counts.sqlite*"):
             path.unlink()
 
+    def loses_its_last_writes(self):
+        """As one node does in a crash."""
+        if self.settings.redis_url:
+            client = self.random.choice(self.nodes).client
+            saved = {name: client.dump(name) for name in client.keys()}
+            self.random.choice([self.sends, self.clicks_late, self.puts_a_user])()
+            client.flushall()
+            for name, value in saved.items():
+                client.restore(name, 0, value)
+
     def moves(self):
         self.settings, self.other = self.other, self.settings
 
@@ -296,6 +307,7 @@ class Machine:
             self.is_killed_in_an_import: 1,
             self.is_killed_in_a_backfill: 2,
             self.flushes: 1,
+            self.loses_its_last_writes: 1,
             self.moves: 1,
             self.erases: 1,
             self.prunes: 1,
@@ -314,7 +326,7 @@ async def stored_counts(store, users):
     for name, key in [*((user, USER) for user in users), *((ad, AD) for ad in ADS)]:
         viewer, ad = (side.read([{"user": {"id": name}, "ad": {"id": name}}], stored=True).tokens for side in sides)
         cells = keys.cells(viewer, ad)
-        record, records = keys.records(viewer[:, 0], cells)[:, key].copy(), Records()
+        record, records = cells[:, key].copy(), Records()
         records.load(record, [(await store.read(generation.records(record)))[0] or b""])
         held = records.cells(record)[0]
         cell = np.concatenate([held[held["name"] == cells[0, key]], np.zeros(1, CELL)])[0]
@@ -330,4 +342,8 @@ def test_after_a_backfill_the_store_equals_a_plain_count(kind, seed, tmp_path, r
     machine.flushes()
     monkeypatch.setattr(time, "time", machine.clock)
     monkeypatch.setattr(files, "sync", lambda path: None)  # no kill here loses the page cache
+    monkeypatch.setattr(counting, "LOOK_BACK_ROWS", 4)  # so that a few rows have snapshots and compactions
+    monkeypatch.setattr(counting, "ROWS_WORTH_A_SNAPSHOT", {"store": 4, "replay": 1})
+    monkeypatch.setattr(tidying, "MOST_SMALL_FILES", 3)
+    monkeypatch.setattr(catalogue_table, "MAX_FILES", 2)
     machine.run(STEPS)
