@@ -129,7 +129,7 @@ def _arrivals(tallies: Iterable[Tallies], cut: Cut, stop: float) -> Iterator[Arr
     for part in filter(lambda part: len(part.time), tallies):
 
         def wanted(at: Array, batch: Array, weight: Array = part.weight) -> Array:
-            return (at < stop) & ((at >= cut.time) | (batch > cut.batch)) & (weight > 0)  # type: ignore[no-any-return]
+            return (at < stop) & ((at >= cut.time) | (batch > cut.batch)) & (weight > 0)
 
         none = np.zeros_like(part.weight)
         shown = Events(part.time, part.weight, none, part.cells[:, USER].copy(), part.cells)

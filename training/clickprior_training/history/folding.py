@@ -146,7 +146,7 @@ def _in_place_of_imported(rows: pl.DataFrame, history: History) -> tuple[pl.Data
         return rows, nothing
     found = matching.pairs(rows, imported, np.ones(imported.height, bool))
     span = imported["time"][0] - TOLERANCE_SECONDS, imported["time"][-1] + TOLERANCE_SECONDS
-    if not matching.is_same_traffic(len(found.new), rows["time"].is_between(*span).sum(), imported.height):
+    if not matching.is_same_traffic(len(found.new), int(rows["time"].is_between(*span).sum()), imported.height):
         return rows, nothing
     replaced = imported[found.old]
     twins = rows[found.new].with_columns(pl.col("click_time").fill_null(replaced["click_time"]))

@@ -38,7 +38,8 @@ def _prune(settings: Settings, keep_seconds: float, keys: list[Key]) -> Dropped:
     newest = history.files.select(pl.max("max.time")).item() or now
     before = math.floor(min(now, newest) - keep_seconds)
     old = (pl.col("time") < before) & (pl.col("closes") < now).fill_null(True)  # an open id may yet be clicked
-    pruned, marks, groups, size = Pruned(history), {}, [], 0
+    pruned, groups, size = Pruned(history), [], 0
+    marks: dict[str, int] = {}
     for rows in history.in_time_order(old, [*columns_for(keys), "day"], pl.col("min.time") < before):
         marks |= pruned.add(with_cells(rows, keys))
         groups.append(rows.select("day", "added_in").unique())

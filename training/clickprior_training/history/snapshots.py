@@ -68,7 +68,7 @@ class Cells(NamedTuple):
 
 
 def encode(header: Header, cells: Cells) -> memoryview:
-    np.savez(content := io.BytesIO(), header=np.array(json.encode(header)), **cells._asdict())  # type: ignore[arg-type]
+    np.savez(content := io.BytesIO(), header=np.array(json.encode(header)), **cells._asdict())
     return content.getbuffer()
 
 

@@ -155,7 +155,7 @@ class History:
     @property
     def id(self) -> str | None:
         """Tells this history from any other, a deleted one at the same place included."""
-        return self.table.metadata().id if self.table else None
+        return str(self.table.metadata().id) if self.table else None
 
     @property
     def batch(self) -> int:
@@ -183,7 +183,8 @@ class History:
     def files(self) -> pl.DataFrame:
         """Each file's `path`, `day`, `size_bytes` and `num_records`, with `min.time`, `max.closes` and the like."""
         ranges = {f"{end}.{name}": COLUMNS[name] for name in _INDEXED for end in ("min", "max")}
-        wanted = {"path": pl.String, "day": pl.String, "size_bytes": pl.Int64, "num_records": pl.Int64, **ranges}
+        wanted = pl.Schema({"path": pl.String, "day": pl.String, "size_bytes": pl.Int64, "num_records": pl.Int64})
+        wanted.update(ranges)
         if not self.table or not self.table.file_uris():
             return pl.DataFrame(schema=wanted)
         found = pl.DataFrame(self.table.get_add_actions(flatten=True)).rename({"partition.day": "day"})

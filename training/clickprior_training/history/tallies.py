@@ -44,7 +44,8 @@ def as_tallies(frame: pl.DataFrame, keys: Sequence[Key]) -> Tallies:
     names = list(map(describe, keys))
     cells = frame.with_columns(pl.lit(0, pl.UInt64).alias(name) for name in names if name not in frame.columns)
     filled = frame.with_columns(pl.col("click_time").fill_null(math.inf), pl.col("clicked_in").fill_null(0))
-    return Tallies(*(filled[name].to_numpy() for name in SCALARS), np.array(cells.select(names).to_numpy(order="c")))
+    scalars = {name: filled[name].to_numpy() for name in SCALARS}
+    return Tallies(**scalars, cells=np.array(cells.select(names).to_numpy(order="c")))
 
 
 class Pruned(Attachments):

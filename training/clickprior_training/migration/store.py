@@ -87,7 +87,8 @@ async def _stored(store: Store, start: bytes) -> AsyncIterator[list[tuple[bytes,
 
 async def _cells(store: Store, keys: list[Key]) -> Cells:
     """Of these keys. Each version's totals follow from the event log."""
-    records, total_copies = Records(), {}
+    records = Records()
+    total_copies: dict[int, bytes] = {}
     async for found in _stored(store, _RECORD):
         widened = {int.from_bytes(name[-8:]): _widened(value) for name, value in found}
         total_copies |= {name: cells for name, cells in widened.items() if name // SHARDS * SHARDS == totals.TOTAL}
