@@ -3,9 +3,8 @@
 import pytest
 
 from clickprior.client import Client
-from tests.support.logs import logged_events
 from clickprior.scorer import Scorer
-from tests.support.logs import impression
+from tests.support.logs import impression, logged_events
 from tests.support.processes import free_port
 
 CONTEXT, NOW = {"site": 1, "slot": 0, "hour": 3, "connection": 1}, 1_767_225_600

@@ -89,3 +89,19 @@ def test_the_status_page(home, page):
         page.get_by_text("body.ads.0").wait_for()
     assert page.problems == []
     assert all(url.startswith((server.url, "data:")) for url in page.urls)
+
+
+def test_gauges_show_a_tail_that_waits_and_a_store_that_is_emptied(home):
+    def gauges():
+        lines = (line.split() for line in server.http.get("/metrics").text.splitlines())
+        found = {words[0]: words[-1] for words in lines}
+        return [float(found[f"clickprior_{name}"]) > 0 for name in ("store_behind", "tail_bytes", "tail_age_seconds")]
+
+    with Redis(home) as redis, serving(home, redis.url) as server:
+        assert gauges() == [False, False, False]
+        server.send([impression(1)])
+        redis.client.flushall()
+        wait_until(lambda: gauges() == [True, True, True])
+        backfill(None, settings_in(home, redis.url))
+        wait_until(lambda: gauges() == [False, False, False])
+        assert not server.score({}, ["a1"])["degraded"]

@@ -1,12 +1,11 @@
 """Pair values and positions, from a request to its impression."""
 
 import asyncio
+import json
 
 import pytest
 
 from clickprior.errors import FieldError
-import json
-from tests.support.logs import logged_events
 from clickprior.scorer import Scorer
 from clickprior.scoring.request import ScoringRequest
 from clickprior.store import catalogue, with_store
@@ -14,6 +13,7 @@ from clickprior.store.entries import Entry
 from clickprior.store.sqlite import SqliteStore
 from clickprior_training.backfill import backfill
 from tests.conftest import settings_in
+from tests.support.logs import logged_events
 
 USER, CONTEXT, NOW = {"id": 1}, {"site": 1}, 1_700_900_000
 ADS = [{"id": 1, "bid": 0.5, "match": 1}, {"id": 1, "bid": -1, "match": 1}]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from clickprior.counts.keys import AD, ALWAYS
+from clickprior.counts.keys import AD
 from clickprior.errors import InputError
 from clickprior.scorer import Scorer
 from clickprior.store import names, with_store
@@ -56,7 +56,7 @@ def scorer_on(settings):
 
 def sync(settings, *keys, **options):
     fold(settings)
-    return syncing.sync_store(settings, [*ALWAYS, *keys], **options)
+    return syncing.sync_store(settings, keys, **options)
 
 
 def shown(numbers, **more):
@@ -123,7 +123,7 @@ def test_a_switch_of_stores_loses_nothing(any_store, home):
     embedded = settings_in(home)
     with scorer_on(embedded) as first:
         first.send(shown(range(10)))
-        sync(any_store)
+        sync(any_store, *with_store(embedded, read_metadata).keys)
         first.send([*shown(range(10, 510)), click(0), click(10)])
     sync(embedded)
     with scorer_on(any_store) as second:

@@ -107,7 +107,9 @@ class _Sync:
         await draft.put_to_use(history.id, position)
         self._must_rebuild, self._rebuilds = False, self._rebuilds + 1
         new_keys = [*self._synced.new_keys, *(key for key in keys if key not in held)]
-        self._synced = self._synced._replace(rebuilt=True, impressions=History.of(self._settings).size, new_keys=new_keys)
+        self._synced = self._synced._replace(
+            rebuilt=True, impressions=History.of(self._settings).size, new_keys=new_keys
+        )
 
     async def _catch_up_draft(self, draft: Draft, position: int) -> int:
         """With what was sent while it was written, so that workers switch to counts that lack only moments."""
