@@ -1,6 +1,7 @@
 """Whatever happens, and in whatever order, after a backfill the store equals a plain count."""
 
 import itertools
+import os
 import random
 import time
 from collections import defaultdict
@@ -20,19 +21,21 @@ from clickprior.events.cataloguing import Cataloguer
 from clickprior.events.event_log import EventLog
 from clickprior.events.intake import Intake
 from clickprior.schemas import EventsRequest
-from clickprior.store import catalogue, names, with_store
+from clickprior.store import catalogue, with_store
 from clickprior.store.catalogue import USERS
+from clickprior.store.metadata import read_metadata
 from clickprior.store.redis import RedisStore
 from clickprior.store.sqlite import SqliteStore
+from clickprior.store.watch import Watch
 from clickprior_training.backfill import backfill
 from clickprior_training.config import parse_config
-from clickprior_training.history import attachments, catalogue_table, erasing, pruning, table
+from clickprior_training.history import attachments, catalogue_table, counting, erasing, pruning, table, tidying
 from tests.conftest import settings_in
 from tests.support.logs import totals
 
 START, WINDOW_SECONDS, DAY = 1_780_000_000, 3600, 86_400
 ADS = ("a1", "a2", "a3")
-SEEDS, STEPS = range(2), 60
+SEEDS, STEPS = range(int(os.environ.get("HISTORY_SEEDS", "2"))), 60
 WRITES = (
     (SqliteStore, "commit"),
     (RedisStore, "commit"),
@@ -136,7 +139,8 @@ class Machine:
         """As a client does, which sends a batch again if it gets no answer."""
 
         async def run(store):
-            intake = Intake(self.settings, store, lambda changed: None)
+            await (watch := Watch(store, self.settings)).look()
+            intake = Intake(self.settings, store, lambda changed: None, watch.is_sure)
             try:
                 await intake.events(EventsRequest(events=events), Fields())
             finally:
@@ -243,6 +247,16 @@ class Machine:
         for path in self.settings.data_dir.glob("counts.sqlite*"):
             path.unlink()
 
+    def loses_its_last_writes(self):
+        """As one node does in a crash."""
+        if self.settings.redis_url:
+            client = self.random.choice(self.nodes).client
+            saved = {name: client.dump(name) for name in client.keys()}
+            self.random.choice([self.sends, self.clicks_late, self.puts_a_user])()
+            client.flushall()
+            for name, value in saved.items():
+                client.restore(name, 0, value)
+
     def moves(self):
         self.settings, self.other = self.other, self.settings
 
@@ -293,6 +307,7 @@ class Machine:
             self.is_killed_in_an_import: 1,
             self.is_killed_in_a_backfill: 2,
             self.flushes: 1,
+            self.loses_its_last_writes: 1,
             self.moves: 1,
             self.erases: 1,
             self.prunes: 1,
@@ -306,13 +321,13 @@ class Machine:
 
 async def stored_counts(store, users):
     """The lifetime impressions and clicks of each of these users and of each ad."""
-    sides = sides_for(ALWAYS)
+    sides, generation = sides_for(ALWAYS), (await read_metadata(store)).names
     keys, found = Keys(ALWAYS, *sides), {}
     for name, key in [*((user, USER) for user in users), *((ad, AD) for ad in ADS)]:
         viewer, ad = (side.read([{"user": {"id": name}, "ad": {"id": name}}], stored=True).tokens for side in sides)
         cells = keys.cells(viewer, ad)
-        record, records = keys.records(viewer[:, 0], cells)[:, key].copy(), Records()
-        records.load(record, [(await store.read(names.records(record)))[0] or b""])
+        record, records = cells[:, key].copy(), Records()
+        records.load(record, [(await store.read(generation.records(record)))[0] or b""])
         held = records.cells(record)[0]
         cell = np.concatenate([held[held["name"] == cells[0, key]], np.zeros(1, CELL)])[0]
         found[name] = lifetime_totals(cell, shared=key == AD)
@@ -327,4 +342,8 @@ def test_after_a_backfill_the_store_equals_a_plain_count(kind, seed, tmp_path, r
     machine.flushes()
     monkeypatch.setattr(time, "time", machine.clock)
     monkeypatch.setattr(files, "sync", lambda path: None)  # no kill here loses the page cache
+    monkeypatch.setattr(counting, "LOOK_BACK_ROWS", 4)  # so that a few rows have snapshots and compactions
+    monkeypatch.setattr(counting, "ROWS_WORTH_A_SNAPSHOT", {"store": 4, "replay": 1})
+    monkeypatch.setattr(tidying, "MOST_SMALL_FILES", 3)
+    monkeypatch.setattr(catalogue_table, "MAX_FILES", 2)
     machine.run(STEPS)
