@@ -10,9 +10,10 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.conftest import serving
+from clickprior_training.backfill import backfill
+from tests.conftest import serving, settings_in
 from tests.support.logs import click, impression
-from tests.support.processes import ROOT, program, wait_until
+from tests.support.processes import ROOT, Redis, program, wait_until
 
 MONITORING = ROOT / "deploy" / "monitoring"
 
