@@ -10,9 +10,10 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.conftest import serving
+from clickprior_training.backfill import backfill
+from tests.conftest import serving, settings_in
 from tests.support.logs import click, impression
-from tests.support.processes import ROOT, program, wait_until
+from tests.support.processes import ROOT, Redis, program, wait_until
 
 MONITORING = ROOT / "deploy" / "monitoring"
 
@@ -89,3 +90,19 @@ def test_the_status_page(home, page):
         page.get_by_text("body.ads.0").wait_for()
     assert page.problems == []
     assert all(url.startswith((server.url, "data:")) for url in page.urls)
+
+
+def test_gauges_show_a_tail_that_waits_and_a_store_that_is_emptied(home):
+    def gauges():
+        lines = (line.split() for line in server.http.get("/metrics").text.splitlines())
+        found = {words[0]: words[-1] for words in lines}
+        return [float(found[f"clickprior_{name}"]) > 0 for name in ("store_behind", "tail_bytes", "tail_age_seconds")]
+
+    with Redis(home) as redis, serving(home, redis.url) as server:
+        assert gauges() == [False, False, False]
+        server.send([impression(1)])
+        redis.client.flushall()
+        wait_until(lambda: gauges() == [True, True, True])
+        backfill(None, settings_in(home, redis.url))
+        wait_until(lambda: gauges() == [False, False, False])
+        assert not server.score({}, ["a1"])["degraded"]
