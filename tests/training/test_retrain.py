@@ -6,7 +6,6 @@ import time
 import numpy as np
 import polars as pl
 import pytest
-from clickprior_training.history.erasing import erase
 
 from clickprior.attributes.fields import Column
 from clickprior.errors import InputError, Unavailable
@@ -17,6 +16,7 @@ from clickprior_training.backfill import backfill
 from clickprior_training.config import load_config
 from clickprior_training.evaluate import gate
 from clickprior_training.evaluate.evaluation import Predictions
+from clickprior_training.history.erasing import erase
 from clickprior_training.predict import predict
 from clickprior_training.retrain import retrain
 from clickprior_training.train import train

@@ -24,7 +24,7 @@ class Sightings(NamedTuple):
     """Of the tokens of one table."""
 
     token: Tokens
-    count: Array
+    lifetime_count: Array
     faded_count: Array
     idle_seconds: Array
 
@@ -43,7 +43,9 @@ class Sightings(NamedTuple):
         idle_seconds = np.zeros(len(tokens), np.float32)
         idle_seconds[places[: len(self.token)]] = self.idle_seconds
         idle_seconds[places[len(self.token) :]] = 0
-        count, faded_count = (np.bincount(places, own).astype(np.float32) for own in (both.count, both.faded_count))
+        count, faded_count = (
+            np.bincount(places, own).astype(np.float32) for own in (both.lifetime_count, both.faded_count)
+        )
         return Sightings(tokens, count, faded_count, idle_seconds)
 
 
@@ -90,7 +92,7 @@ class Census:
         held = vocabulary.rows(seen.token)
         claim = np.where(held > 0, HOLDERS_LEAD, 1) * seen.faded_count
         ranked = np.argsort(-claim, kind="stable")
-        eligible = (held > 0) | (seen.count >= min_count)
+        eligible = (held > 0) | (seen.lifetime_count >= min_count)
         seated = ranked[eligible[ranked]][: len(rows)]
 
         given = held[seated]
