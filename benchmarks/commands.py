@@ -114,7 +114,7 @@ def store(home: Path) -> None:
         users, used = log.rows["user_id"].n_unique(), redis.client.info()["used_memory"]
         print(f"{used / users:,.0f} bytes a user, at {WORLD.rows / users:.0f} impressions each")
         scorer.send(log.events(log.rows.head(9000)))
-        marks = [redis.client.memory_usage(name) for name in redis.client.scan_iter("cp{*}ei*", 10_000)]
+        marks = [redis.client.memory_usage(name) for name in redis.client.scan_iter("cp{*}g??????ei*", 10_000)]
         logged = sum(path.stat().st_size for path in (home / "data" / "log").rglob("*.jsonl"))
         print(f"{sum(marks) / len(marks):,.0f} bytes of mark and {logged / len(marks):,.0f} of event log an impression")
 

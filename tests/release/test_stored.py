@@ -2,11 +2,22 @@
 
 import subprocess
 import time
+from contextlib import suppress
 from copy import deepcopy
+from itertools import count
 
 import pytest
 
-from tests.release.released import counts_of, outcomes_of, recorded, released_part, scores_of, upgraded
+from clickprior.errors import InputError
+from clickprior.settings import Settings
+from clickprior_training.backfill import backfill
+from clickprior_training.config import load_config
+from clickprior_training.history.erasing import erase
+from clickprior_training.history.table import History
+from clickprior_training.migrate import migrate
+from clickprior_training.migration import store as old_store
+from tests.release.released import counts_of, outcomes_of, recorded, released_part, scores_of, unpack, upgraded
+from tests.support.logs import totals
 from tests.support.processes import CLICKPRIOR, wait_until
 
 RECORDED = recorded()
@@ -92,9 +103,9 @@ def assert_waiting_click_joins(server):
     request["ads"] = [impression["ad"]]
     (before,) = counts_of(server, [request])
     expected = deepcopy(before)
-    for count in expected.values():
-        count["impressions"] += 1
-        count["clicks"] += 1
+    for own in expected.values():
+        own["impressions"] += 1
+        own["clicks"] += 1
 
     assert server.send([impression])["accepted"] == 1
     (after,) = counts_of(server, [request])
@@ -177,3 +188,46 @@ def test_an_empty_store_is_rebuilt_from_the_log_and_the_old_event_log(store, tmp
             assert_catalogue(server)
             assert_duplicates(server)
             assert_waiting_click_joins(server)
+
+
+def test_a_migration_that_is_killed_at_any_step_is_finished_by_the_next(tmp_path, monkeypatch):
+    installation = unpack(tmp_path)
+    settings = Settings(model_store=str(installation.model_store), data_dir=installation.data_dir)
+    with pytest.raises(InputError, match="clickprior migrate"):
+        backfill(None, settings)
+    writes = count(1)
+
+    def dying(write):
+        def cut_short(*arguments, **options):
+            if next(writes) % 3 == 0:
+                raise KeyboardInterrupt
+            return write(*arguments, **options)
+
+        return cut_short
+
+    monkeypatch.setattr(History, "synced", dying(History.synced))
+    monkeypatch.setattr(old_store, "empty", dying(old_store.empty))
+    for kills in range(20):  # noqa: B007
+        with suppress(KeyboardInterrupt):
+            migrate(settings)
+            break
+    assert 0 < kills < 19
+    with installation.serve() as server:
+        assert_counts(server)
+        assert_duplicates(server)
+        assert_scores(server, "live")
+
+
+@pytest.mark.parametrize("has_log", [True, False])
+def test_a_user_is_erased_from_the_released_counts(tmp_path, has_log):
+    installation = unpack(tmp_path)
+    settings = Settings(model_store=str(installation.model_store), data_dir=installation.data_dir)
+    migrate(settings)
+    if has_log:
+        backfill(load_config(installation.config), settings)
+    user = REQUESTS[0]["user"]["id"]
+    own = RECORDED["counts"][0]["user: user.id"]
+    impressions, clicks = totals(settings)
+    erase(settings, [user])
+    assert own["impressions"] > 0
+    assert totals(settings) == (impressions - own["impressions"], clicks - own["clicks"])

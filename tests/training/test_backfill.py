@@ -30,7 +30,11 @@ def counted(rows):
 def test_a_second_run_changes_nothing_and_a_grown_log_adds_its_new_rows(log, trained, home, any_store):
     assert backfill(trained[1], any_store).imported.new_rows == 19_200
     again = backfill(trained[1], any_store)
-    assert (again.imported.new_rows, again.synced.rebuilt, totals(any_store)) == (0, False, counted(log.rows.head(19_200)))
+    assert (again.imported.new_rows, again.synced.rebuilt, totals(any_store)) == (
+        0,
+        False,
+        counted(log.rows.head(19_200)),
+    )
     assert backfill(log.config, any_store).imported.new_rows == 4800
     assert backfill(trained[1], any_store).imported.new_rows == 0
     assert totals(any_store) == counted(log.rows)

@@ -15,12 +15,12 @@ HALF_LIVES_SECONDS = (math.inf, 86_400.0, 3_600.0, 600.0)
 HORIZONS = len(HALF_LIVES_SECONDS)
 LIFETIME, DAY, HOUR = range(3)
 IDLE_SECONDS = 180 * 86_400.0
-"""A cell of any key with no impression for this long starts again from nothing."""
+"""A user or a cross with no impression for this long starts again from nothing."""
 SETTLE_SECONDS = 300.0
 """Expected clicks come from whole periods of this length, so the order of events within one is immaterial."""
 
 EXPIRES = np.uint64(1)
-"""The bit of a cell's `kind` that says whether it expires when idle. Only totals do not."""
+"""The bit of a cell's `kind` that says whether it expires when idle."""
 
 CELL = np.dtype(
     [

@@ -22,8 +22,8 @@ USER, AD, HISTORY = 0, 1, 2
 ALWAYS: tuple[Key, ...] = (("user.id",), ("ad.id",), ("ad.id", "user.id"))
 """Counted whatever the config says, at these positions. The cells of the last are the user's history."""
 
-KEY = np.dtype([("kind", "u8"), ("personal", "?"), ("by_ad", "?")], align=True)
-"""Personal cells are kept together, in their user's record."""
+KEY = np.dtype([("kind", "u8"), ("personal", "?"), ("expires", "?"), ("by_ad", "?")], align=True)
+"""Personal cells are kept together, in their user's record. Those and crosses expire when idle."""
 
 
 def with_builtins(keys: Iterable[Sequence[str]]) -> list[Key]:
@@ -62,6 +62,7 @@ class Keys:
         self.table = np.zeros(len(keys), KEY)
         self.table["kind"], self.table["by_ad"] = self._kinds, self._ad.uses.any(axis=1)
         self.table["personal"] = ["user.id" in key for key in keys]
+        self.table["expires"] = ["user.id" in key or len(key) > 1 for key in keys]
 
     def viewer_hashes(self, tokens: Tokens) -> Tokens:
         """[rows, keys], for reading: 0 where there is no cell."""
@@ -98,7 +99,7 @@ def _joined(viewer_hashes: Tokens, ad_hashes: Tokens) -> Tokens:
 @step
 def kind_of(key: Any) -> Any:
     """The `kind` of a key's cells."""
-    return key.kind | EXPIRES
+    return key.kind | EXPIRES if key.expires else key.kind & ~EXPIRES
 
 
 @kernel

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickprior.arrays import Array, Tokens
-from clickprior.counts.cells import CELL, EXPIRES, IDLE_SECONDS, merge
+from clickprior.counts.cells import CELL, IDLE_SECONDS, merge
 from clickprior.jit import kernel, step
 
 KEPT_PER_KEY = 50
@@ -121,9 +121,9 @@ def split(cells: Array, sizes: Array) -> list[bytes]:
 
 
 def lifetimes(cells: Array, sizes: Array) -> list[int]:
-    """For how many idle seconds a store has to keep each of these records, or 0 for ever."""
-    expires = cells["kind"][np.cumsum(sizes) - 1] & EXPIRES
-    seconds: list[int] = np.where(expires, int(IDLE_SECONDS), 0).tolist()
+    """For how many seconds without a write a store keeps each of these records. Totals, of kind 0, stay for ever."""
+    kinds = cells["kind"][np.cumsum(sizes) - 1]
+    seconds: list[int] = np.where(kinds, int(IDLE_SECONDS), 0).tolist()
     return seconds
 
 

@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import astuple
@@ -19,6 +19,7 @@ _NAMES_PER_SCAN = 2000
 _SCAN = "SELECT name FROM records WHERE name >= ? AND name < ? AND NOT ifnull(expires < ?, 0) ORDER BY name LIMIT ?"
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
+PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS records (name BLOB PRIMARY KEY, value BLOB NOT NULL, expires REAL);
 CREATE INDEX IF NOT EXISTS expiring ON records (expires) WHERE expires IS NOT NULL;
 """
@@ -61,7 +62,7 @@ class SqliteStore:
                 writes.append((name, held[name], ttl_seconds))
             now = time.time()
             database.executemany(
-                "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?2, expires = ?3",
+                "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET value = ?2, expires = ?3",
                 [(name, value, now + ttl if ttl else None) for name, value, ttl in sorted(writes, key=lambda w: w[0])],
             )
             deleted = [(name,) for name, value, _ in writes if not value]
@@ -87,6 +88,9 @@ class SqliteStore:
     async def close(self) -> None:
         self._writing.shutdown()
         self._reader.close()
+        if self._writer.total_changes:  # or else the write-ahead file keeps what was erased
+            with suppress(sqlite3.Error):
+                self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         self._writer.close()
 
 

@@ -94,10 +94,10 @@ def test_history_keeps_the_newest_ads_in_any_order():
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_an_idle_user_and_an_idle_ad_start_again(order):
+def test_an_idle_user_starts_again_and_an_ad_does_not(order):
     later = cells.IDLE_SECONDS + DAY
-    assert read([(0, 0, 0, 0)], later).counts[0, :, cells.IMPRESSIONS].tolist() == [0, 0, 0]
-    assert read([(0, 0, 0, 0), (later, 0, 0, 0)][::order], later).counts[0, :, cells.IMPRESSIONS].tolist() == [1, 1, 1]
+    assert read([(0, 0, 0, 0)], later).counts[0, :, cells.IMPRESSIONS].tolist() == [0, 1, 0]
+    assert read([(0, 0, 0, 0), (later, 0, 0, 0)][::order], later).counts[0, :, cells.IMPRESSIONS].tolist() == [1, 2, 1]
 
 
 def test_reading_before_the_last_event_stays_finite():

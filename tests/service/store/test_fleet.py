@@ -166,3 +166,12 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
             assert "is missing" in run("models", "promote", "half", cwd=homes[2], expect=1, **environment).stderr
             second = run("retrain", cwd=homes[2], **environment).stdout.split()[-1]
             wait_until(lambda: {replica.score({}, ["a1"])["model_version"] for replica in (one, two)} == {second})
+
+            assert not system.find("ctr/log/events")
+            user = log.rows["user_id"].mode()[0]
+            run("erase", "--user", user, cwd=homes[2], **environment)
+            run("history", "prune", "--keep", "1d", cwd=homes[2], **environment)
+            redis.client.flushall()
+            run("backfill", cwd=homes[2], **environment)
+            others = log.rows.filter(log.rows["user_id"] != user)
+            assert totals(settings_in(tmp_path, redis.url)) == (others.height, others["clicked"].sum())

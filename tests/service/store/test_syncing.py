@@ -267,9 +267,12 @@ def test_a_store_of_another_history_is_replaced_only_when_asked(any_store, score
 def test_a_rebuild_leaves_out_dead_ads_and_keeps_their_share_of_the_total(any_store, scorer, shared_redis):
     scorer.send([*shown([1], ad="dead", timestamp=time.time() - 181 * DAY), *shown([2], ad="alive")])
     sync(any_store)
+    assert stored_ads(any_store, "dead") == [True]  # nothing has run without it yet
+    scorer.send([shown([f"day {day}"], ad="alive", timestamp=time.time() - day * DAY)[0] for day in range(1, 181)])
+    sync(any_store, rebuild=True)
     client = shared_redis[0].client
     for_ever = [name for name in client.keys("*}g??????n*") if client.ttl(name) == -1]
-    assert len(for_ever) == 1 and totals(any_store) == (2, 0)
+    assert len(for_ever) == 1 and totals(any_store) == (182, 0)
     assert stored_ads(any_store, "dead", "alive") == [False, True]
 
 

@@ -16,7 +16,7 @@ from clickprior.store.catalogue import ADS, USERS
 from clickprior_training.config import Config
 from clickprior_training.history import catalogue_table
 from clickprior_training.history.inheriting import import_inherited
-from clickprior_training.history.matching import OBJECTS
+from clickprior_training.history.matching import OBJECTS, TOLERANCE_SECONDS
 from clickprior_training.history.overlaps import Choice, overlap_of
 from clickprior_training.history.staging import StagedLog
 from clickprior_training.history.table import (
@@ -57,7 +57,8 @@ def import_log(settings: Settings, config: Config, progress: Progress, choice: C
     history = History.of(settings).created()
     if (size := history.mark(source)) is not None:
         return Imported(0, size)
-    erased, start = Tombstones(history), history.mark(PRUNED_BEFORE) or -math.inf
+    erased = Tombstones(history)
+    start = (history.mark(PRUNED_BEFORE) or -math.inf) + TOLERANCE_SECONDS  # a row so near may be a pruned event
     log = StagedLog(config, erased, start, progress)
     if log.too_old:
         moment = f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M}"

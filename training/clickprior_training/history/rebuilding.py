@@ -1,5 +1,6 @@
 """Writing all that follows from the history as a new generation of a store, beside the one in use."""
 
+import math
 import time
 
 import numpy as np
@@ -18,28 +19,38 @@ from clickprior_training.history.table import History
 from clickprior_training.progress import Progress
 
 VALUES_PER_COMMIT = 1000
+_DAY_SECONDS = 86_400
 
 
 async def write_draft(draft: Draft, history: History, progress: Progress) -> None:
     counts = all_counts(history, draft.keys, progress)
-    await _write_counts(draft, counts, progress)
+    await _write_counts(draft, counts, history, progress)
     await _write_totals(draft, counts, history)
     await _write_open_states(draft, history)
 
 
-async def _write_counts(draft: Draft, counts: Counts, progress: Progress) -> None:
-    """Without the cells that had expired by the newest impression."""
-    held, alive_since = counts.records.names(), counts.total["last"][0] - IDLE_SECONDS
+async def _write_counts(draft: Draft, counts: Counts, history: History, progress: Progress) -> None:
+    """Without the cells that had expired by the newest impression, and those of dead ads and campaigns."""
+    held, expired_before = counts.records.names(), counts.total["last"][0] - IDLE_SECONDS
+    dead_before = _start_of_recent_traffic(counts, history)
     with progress("Writing", len(held)) as advance:
         for start in range(0, len(held), VALUES_PER_COMMIT):
             part = held[start : start + VALUES_PER_COMMIT]
             cells, sizes = counts.records.cells(part)
-            cells["kind"] |= EXPIRES  # a store of format 1 kept some for ever
-            alive = cells["last"] >= alive_since
+            alive = cells["last"] >= np.where(cells["kind"] & EXPIRES, expired_before, dead_before)
             names, sizes = np.unique(part.repeat(sizes)[alive], return_counts=True)
             records = zip(draft.names.records(names), split(cells[alive], sizes), strict=True)
             await draft.write([CompareAndSet(name, ANYTHING, value, int(IDLE_SECONDS)) for name, value in records])
             advance(len(part))
+
+
+def _start_of_recent_traffic(counts: Counts, history: History) -> float:
+    """Only days with traffic make an ad idle, so an old log's ads are still there when live traffic begins."""
+    used = counts.records.trimmed()
+    seen = used.pool["last"][used.headers["start"][used.headers["size"] > 0]]  # pruned days are known by these alone
+    days = np.union1d(seen // _DAY_SECONDS, history.files["max.time"].to_numpy() // _DAY_SECONDS)
+    recent = int(IDLE_SECONDS // _DAY_SECONDS)
+    return float(days[-recent] * _DAY_SECONDS) if len(days) > recent else -math.inf
 
 
 async def _write_totals(draft: Draft, counts: Counts, history: History) -> None:
