@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from clickprior.client import Client
 from clickprior.errors import InputError
 from clickprior.scorer import Scorer
+from clickprior.store.watch import POLL_SECONDS
 from tests.support.logs import click, impression, tally, totals
 from tests.support.processes import wait_until
 
@@ -92,11 +93,12 @@ def test_a_warm_request_makes_one_round_trip(server):
         )
 
     server.score(USER, ADS)
-    before = reads()
+    before, started = reads(), time.monotonic()
     for number in range(12):
         server.score({"id": f"u{number}"}, ADS, context={"site": number})
         time.sleep(0.1)
-    assert reads() - before == 12
+    made, polls = reads() - before, int((time.monotonic() - started) / POLL_SECONDS) + 1
+    assert 12 <= made <= 12 + 2 * polls  # a poll reads the metadata and then the heads
 
 
 def test_misspelt_attributes_are_reported(server):

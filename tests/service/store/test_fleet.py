@@ -166,3 +166,7 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
             assert "is missing" in run("models", "promote", "half", cwd=homes[2], expect=1, **environment).stderr
             second = run("retrain", cwd=homes[2], **environment).stdout.split()[-1]
             wait_until(lambda: {replica.score({}, ["a1"])["model_version"] for replica in (one, two)} == {second})
+
+            before = len(system.find("ctr/log/events"))
+            assert tally(two.send([impression(number) for number in range(10_000)])) == (10_000, 0)
+            assert len(system.find("ctr/log/events")) == before + 1

@@ -183,6 +183,21 @@ def test_events_that_come_during_a_rebuild_count_once(any_store, scorer, monkeyp
     assert scorer.send(last).accepted == 2 and totals(any_store) == (10, 3)
 
 
+def test_traffic_goes_on_through_rebuilds(any_store, scorer):
+    sent = 0
+    sync(any_store, *with_store(any_store, read_metadata).keys)
+    with ThreadPoolExecutor(1) as pool:
+        rebuilding = pool.submit(lambda: [sync(any_store, rebuild=True) for _ in range(2)])
+        while not rebuilding.done() or not sent:
+            scorer.send([*shown(range(max(sent - 2, 0), sent + 5)), click(sent // 5)])
+            sent += 5
+            assert not degraded(scorer)
+        rebuilding.result()
+    assert totals(any_store) == of_ad(any_store, "a1") == (sent, sent // 5)
+    assert sync(any_store)[:2] == (False, 0)
+    assert totals(any_store) == (sent, sent // 5)
+
+
 def test_a_killed_rebuild_is_harmless_and_swept_away(any_store, scorer, monkeypatch):
     scorer.send(shown(range(5)))
     sync(any_store)
