@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from typing import get_args
 
 import httpx
 import pytest
@@ -88,7 +89,8 @@ def test_your_own_log_and_the_http_page(tmp_path):
 
 def test_the_config_page_has_a_valid_example_and_every_key():
     parse_config(tomllib.loads(blocks("docs/config.md", "toml")[0]))
-    keys = {key for table in Config.model_fields.values() for key in table.annotation.model_fields}
+    tables = [(*get_args(field.annotation), field.annotation)[0] for field in Config.model_fields.values()]
+    keys = {key for table in tables for key in table.model_fields}
     assert keys == set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/config.md").read_text(), re.MULTILINE))
 
 

@@ -3,9 +3,10 @@
 `options` turns settings into options, and `console` draws progress and tables. A command imports what it needs when
 it runs, so that `--help` is quick.
 
-May import: `counts`, `http`, `migration`, `models`, `store`,
+May import: `counts`, `http`, `models`, `store`,
 `clickprior_training.backfill`, `clickprior_training.compare`, `clickprior_training.demo`, `clickprior_training.fit`,
-`clickprior_training.init`, `clickprior_training.predict`, `clickprior_training.prepare`,
+`clickprior_training.history`, `clickprior_training.init`, `clickprior_training.migrate`,
+`clickprior_training.predict`, `clickprior_training.prepare`,
 `clickprior_training.retrain`, `clickprior_training.train`, `rich`, `typer`.
 """
 

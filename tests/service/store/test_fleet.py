@@ -175,3 +175,6 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
             run("backfill", cwd=homes[2], **environment)
             others = log.rows.filter(log.rows["user_id"] != user)
             assert totals(settings_in(tmp_path, redis.url)) == (others.height, others["clicked"].sum())
+            before = len(system.find("ctr/log/events"))
+            assert tally(two.send([impression(number) for number in range(10_000)])) == (10_000, 0)
+            assert len(system.find("ctr/log/events")) == before + 1

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from clickprior.arrays import Array
-from clickprior.attributes.values import as_text, as_weights
+from clickprior.attributes.values import as_weights
 from clickprior.store.entries import Dating, Entry, Fact
 from clickprior_training.config import Party
 from clickprior_training.logs import columns
@@ -67,7 +67,7 @@ class Collector:
         if not (self._wanted and self._party.id):
             return
         self._last_time = max(self._last_time, float(times.max(initial=0)))
-        ids = _texts(frame, self._party.id)
+        ids = columns.texts(frame, self._party.id)
         for name, values in self._values(frame, ids).items():
             self._columns.setdefault(name, _Column()).add(pl.DataFrame({"id": ids, "value": values, "time": times}))
 
@@ -78,7 +78,7 @@ class Collector:
                 numbers = columns.numbers(frame, name).clip(-1e308, 1e308)
                 values[name] = pl.Series(numbers, nan_to_null=True).cast(pl.String)
             elif name in self._party.categories:
-                values[name] = _texts(frame, name)
+                values[name] = columns.texts(frame, name)
             else:
                 values[name] = frame[name].cast(pl.String).replace("", None)
         return values
@@ -93,7 +93,7 @@ class Collector:
             else:
                 found.append(newest.with_columns(name=pl.lit(name), assumed=pl.col("time") > now))
         if self._wanted and self._table:
-            ids = _texts(self._table.frame, self._table.id_name)
+            ids = columns.texts(self._table.frame, self._table.id_name)
             for name, values in self._values(self._table.frame, ids).items():
                 listed = pl.DataFrame({"id": ids, "value": values}).drop_nulls()
                 found.append(listed.with_columns(name=pl.lit(name), time=self._last_time, assumed=True))
@@ -127,9 +127,3 @@ def _value(party: Party, name: str, text: str) -> Any:
     if name in party.numbers:
         return float(text)
     return as_weights(text, party.lists[name]) if name in party.lists else text
-
-
-def _texts(frame: Frame, name: str) -> pl.Series:
-    """As ids and categories are spelt in the service, and null where missing."""
-    meanings, codes = columns.distinct(frame, name, lambda value: as_text(value) or None)
-    return pl.Series(meanings, dtype=pl.String).gather(codes)
