@@ -138,11 +138,9 @@ def test_an_erased_user_is_forgotten_with_new_rows_and_afresh_without(log, train
     with borrowed(ModelStore(str(home / "model_store"))) as model:
         assert not [path.name for path in model.folder.iterdir() if token in path.read_bytes()]
 
-    assert retrain(settings_in(home), fresh=True).summary.startswith("Nothing to do")
-    erase(settings_in(home), [second])
     outcome = retrain(settings_in(home), fresh=True)
     assert outcome.version and "afresh" in outcome.summary and "a constant rate" in outcome.summary
-    assert not has_row(home, second)
+    assert (has_row(home, busiest), has_row(home, second)) == (False, True)
     assert retrain(settings_in(home), fresh=True).summary.startswith("Nothing to do")
 
 

@@ -12,7 +12,7 @@ from clickprior.models.manifest import FORMAT_VERSION, Lineage
 from clickprior.models.model import Model
 from clickprior_training.config import Config, SplitConfig, parse_config
 from clickprior_training.history import counting, erasing, new_rows, reading, stalls
-from clickprior_training.history.new_rows import Learnt, Outline, Period
+from clickprior_training.history.new_rows import Learnt, Period
 from clickprior_training.history.table import History
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.progress import Progress
@@ -83,7 +83,7 @@ def make_plan(
 
     usable = take(rows, ~new_rows.within(rows.time, gaps))
     unread = int(np.count_nonzero(usable.late | (usable.time > (live.manifest.read_until if live else -math.inf))))
-    must_forget = fresh and (history.mark(erasing.ERASED) or -1) > (learnt.batch or 0)
+    must_forget = fresh and (history.mark(erasing.ERASED) or 0) > _founding_batch(live, history)
     if unread < FEWEST_NEW_ROWS and not (must_forget and len(usable.time) >= FEWEST_NEW_ROWS):
         return TooFew(unread)
     usual_rate = stalls.usual_click_rate(usable)
@@ -100,9 +100,9 @@ def make_plan(
     if len(places) < FEWEST_NEW_ROWS:
         return TooFew(len(places))
     newest = int(np.count_nonzero(rows.time[places] > learnt.until))
-    live_is_rival = parent is not None or newest >= FEWEST_NEW_ROWS
+    live_is_rival = parent is not None or min(newest, unread) >= FEWEST_NEW_ROWS
     shares = Split.of(len(places), SHARES) if parent else _afresh(len(places), newest if live_is_rival else 0)
-    size = _size_without_closing_gap(rows, in_gap)
+    size = _size_without_closing_gap(in_gap)
     return Plan(
         history=history,
         start=float(rows.time[0]),
@@ -116,6 +116,7 @@ def make_plan(
         usual_rate=usual_rate,
         lineage=Lineage(
             founding_rows=parent.manifest.lineage.founding_rows if parent else len(places),
+            founding_batch=_founding_batch(parent, history) if parent else history.batch,
             history=history.id,
             batch=history.batch,
             gaps=_begun_by(gaps, rows.time[size - 1]),
@@ -130,6 +131,13 @@ def _learnt_by(live: Model | None, history: History) -> Learnt:
     if manifest.lineage.history is None or manifest.lineage.history != history.id:
         return Learnt(manifest.learnt_until, trained_at=trained_at)
     return Learnt(manifest.learnt_until, manifest.lineage.batch, trained_at, tuple(manifest.lineage.gaps))
+
+
+def _founding_batch(model: Model | None, history: History) -> int:
+    """Its weights may have learnt from rows that were erased after this batch."""
+    if model is None or model.manifest.lineage.history != history.id:
+        return 0
+    return model.manifest.lineage.founding_batch
 
 
 def _can_go_on_from(live: Model, config: Config) -> bool:
@@ -158,8 +166,8 @@ def _placed(split: Split, places: Array) -> Split:
     return Split(range(int(places[0]), validation), range(validation, test), range(test, int(places[-1]) + 1))
 
 
-def _size_without_closing_gap(rows: Outline, in_gap: Array) -> int:
-    return len(rows.time) - int(np.argmin(in_gap[::-1]))
+def _size_without_closing_gap(in_gap: Array) -> int:
+    return len(in_gap) - int(np.argmin(in_gap[::-1]))
 
 
 def _begun_by(gaps: list[Period], time: float) -> list[Period]:

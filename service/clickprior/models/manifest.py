@@ -23,6 +23,7 @@ class Lineage(BaseModel):
     """What the next retraining needs to know of the rows that a version has learnt."""
 
     founding_rows: int = 0  # that the last training afresh had
+    founding_batch: int = 0  # the history's newest then, or 0 if that training read a log
     history: str | None = None  # the id of the history that it was trained on, if it was not trained on a log
     batch: int | None = None  # the newest that this history had
     gaps: list[tuple[float, float]] = []  # periods that were passed over, because their clicks had not come
