@@ -39,7 +39,7 @@ def train(
     print(trained.version)
 
 
-@with_settings("event_log", "device")
+@with_settings("event_log", "dedupe_hours", "device")
 @changes_models
 def retrain(
     settings: Settings,
