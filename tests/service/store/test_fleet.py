@@ -167,6 +167,15 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
             second = run("retrain", cwd=homes[2], **environment).stdout.split()[-1]
             wait_until(lambda: {replica.score({}, ["a1"])["model_version"] for replica in (one, two)} == {second})
 
+            assert not system.find("ctr/log/events")
+            user = log.rows["user_id"].mode()[0]
+            run("erase", "--user", user, cwd=homes[2], **environment)
+            run("history", "prune", "--keep", "1d", cwd=homes[2], **environment)
+            redis.client.flushall()
+            run("backfill", cwd=homes[2], **environment)
+            others = log.rows.filter(log.rows["user_id"] != user)
+            assert totals(settings_in(tmp_path, redis.url)) == (others.height, others["clicked"].sum())
+
             before = len(system.find("ctr/log/events"))
             assert tally(two.send([impression(number) for number in range(10_000)])) == (10_000, 0)
             assert len(system.find("ctr/log/events")) == before + 1
