@@ -179,6 +179,8 @@ class Service:
         if live := self.rollout.active.live:
             impressions = [event for event in request.events if event["type"] == "impression"]
             response.missing = expected_by(live).missing_in_impressions(impressions)
+        else:
+            response.ignored = []  # the first version may read any of them
         self.meter.counts["events", "accepted"] += response.accepted
         self.meter.counts["events", "duplicate"] += response.duplicates
         self._noted(response.ignored)

@@ -53,18 +53,16 @@ def retrain(
         history = _updated_history(settings, config, progress, is_first=True)
         return _retrain(settings, history, config, None, window_seconds, fresh, progress, device)
     with borrowed(models) as live:
-        given, config = config is not None, config or parse_config(live.manifest.config)
-        history = _updated_history(settings, config, progress, missing_ok=not given)
+        config = config or parse_config(live.manifest.config)
+        history = _updated_history(settings, config, progress)
         return _retrain(settings, history, config, live, window_seconds, fresh, progress, device)
 
 
-def _updated_history(
-    settings: Settings, config: Config, progress: Progress, *, is_first: bool = False, missing_ok: bool = False
-) -> History:
+def _updated_history(settings: Settings, config: Config, progress: Progress, *, is_first: bool = False) -> History:
     """A store that has been filled is brought up to date too, as is the one that a first version will read."""
     if not config.has_times:
         raise InputError("Retraining needs a log with times, to tell new rows from old. Set [log] time.")
-    updating.update(settings, config, progress, missing_ok=missing_ok)
+    updating.update(settings, config, progress, missing_ok=True)
     try:
         if is_first or with_store(settings, read_metadata):
             syncing.sync_store(settings, with_builtins(config.keys), progress)

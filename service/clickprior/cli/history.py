@@ -105,7 +105,9 @@ def status(settings: Settings) -> None:
         "Impressions": f"{held.impressions:,}, of which {held.from_events:,} came as events",
         "Clicks": f"{held.clicks:,}",
         "Period": f"{_moment(held.first_time)} to {_moment(held.last_time)}" if held.impressions else "none",
-        "Pruned before": _moment(held.pruned_before),
+        "Pruned": f"{held.pruned_rows:,} more impressions, from before {_moment(held.pruned_before)}"
+        if held.pruned_rows
+        else "nothing",
         "Erased users": f"{held.erased_users:,}",
         "Size": f"{held.row_bytes / 1e6:,.1f} MB of rows, {held.count_bytes / 1e6:,.1f} MB of counts",
         "Not yet folded": f"{held.tail_bytes / 1e6:,.1f} MB of events",
@@ -128,6 +130,8 @@ def prune(
         raise InputError(f"--keep {keep} needs a unit. For days, write {keep}d.")
     dropped = pruning.prune(settings, duration_seconds(keep), console.progress)
     print(f"Dropped {dropped.rows:,} rows from before {_moment(dropped.before)}.")
+    if dropped.still_open:
+        print(f"{dropped.still_open:,} more stay until their ids close, --dedupe-hours after they were received.")
 
 
 def _moment(seconds: float | None) -> str:

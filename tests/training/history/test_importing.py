@@ -47,10 +47,11 @@ def test_the_history_gives_the_rows_that_the_log_gives(log, load, tmp_path):
     np.testing.assert_equal(found._replace(number=None), expected._replace(number=None))
 
 
-def test_a_later_export_adds_its_new_rows_and_the_clicks_that_came_late(log, load, tmp_path):
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_later_export_adds_its_new_rows_and_the_clicks_that_came_late(log, load, tmp_path, shift):
     early = log.rows.head(3000).with_columns(clicked=pl.col("clicked") * (pl.col("row") % 2))
     assert load(early).new_rows == 3000
-    later = load(log.rows.slice(1000, 3000))
+    later = load(log.rows.slice(1000, 3000).with_columns(pl.col("time") + shift))
     expected = pl.concat([early.head(1000), log.rows.slice(1000, 3000)], how="vertical_relaxed")
     assert (later.new_rows, later.known_rows) == (1000, 2000)
     assert later.late_clicks == log.rows.slice(1000, 2000)["clicked"].sum() - early[1000:]["clicked"].sum() > 0

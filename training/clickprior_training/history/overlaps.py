@@ -57,7 +57,7 @@ def overlap_of(log: StagedLog, history: History, choice: Choice | None) -> Overl
     from_event = pl.col("source") == EVENTS
 
     if not _repeats_events(log, old.filter(from_event), twins.filter(from_event)):
-        twins = twins.filter(pl.col("exact"))
+        twins = twins.filter(pl.col("exact") | ~from_event)
     periods = [own for own in imported_periods(history) if own.first <= last and own.last >= first]
     new = log.rows().join(twins.filter(from_event), left_on="row", right_on="new_row", how="anti")
     smaller = min(_size(new.filter(during(periods))), _size(old.filter(~from_event, during([Period(first, last, 0)]))))
@@ -91,7 +91,7 @@ def _twins(log: StagedLog, history: History) -> Iterator[pl.DataFrame]:
         near = history.rows().filter(pl.col("time").is_between(first, last))
         old = near.select(*matching.ALIKE, *OBJECTS, *KEY, "id", "source", "day").collect()
         old = old.join(taken, on=KEY, how="anti").sort(*ORDER)
-        found = matching.pairs(new, old, old["id"].is_not_null().to_numpy())
+        found = matching.pairs(new, old, (old["id"].is_not_null() | old["user_id"].is_not_null()).to_numpy())
         new, old = new[found.new], old[found.old]
         taken = pl.concat([taken, old.select(*KEY, "time")]).filter(pl.col("time") >= last - 2 * TOLERANCE_SECONDS)
         newly_clicked = pl.col("click_time").is_null() & new["click_time"].is_not_null()

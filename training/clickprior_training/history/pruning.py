@@ -23,6 +23,7 @@ from clickprior_training.progress import Progress, quiet
 class Dropped(NamedTuple):
     rows: int
     before: float
+    still_open: int
 
 
 def prune(settings: Settings, keep_seconds: float, progress: Progress = quiet) -> Dropped:
@@ -49,4 +50,5 @@ def _prune(settings: Settings, keep_seconds: float, keys: list[Key]) -> Dropped:
         files_before = tidying.data_files(history)
         history = history.commit([], Edit(pl.concat(groups).unique(), lambda rows: rows.filter(~old)), marks)
         tidying.remove_replaced(history, files_before)
-    return Dropped(size, before)
+    still_open = history.rows().filter(pl.col("time") < before).select(pl.len()).collect().item()
+    return Dropped(size, before, still_open)

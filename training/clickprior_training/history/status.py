@@ -20,6 +20,7 @@ class Status(NamedTuple):
     last_time: float | None
     batch: int
     pruned_before: int | None
+    pruned_rows: int
     erased_users: int
     row_bytes: int
     count_bytes: int  # of snapshots and pruned rows
@@ -39,6 +40,7 @@ def status(settings: Settings) -> Status:
         **sums.collect().row(0, named=True),
         batch=history.batch,
         pruned_before=history.mark(PRUNED_BEFORE),
+        pruned_rows=sum(frame.height for frame in Pruned(history).frames()),
         erased_users=len(Tombstones(history).users),
         row_bytes=int(history.files["size_bytes"].sum()),
         count_bytes=Snapshots(history).size_bytes() + Pruned(history).size_bytes(),

@@ -1,5 +1,6 @@
 """Bringing the history up to date: with the tail, and with a config's log."""
 
+import logging
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from clickprior_training.history.importing import Imported, fingerprint, import_
 from clickprior_training.history.overlaps import Choice
 from clickprior_training.history.table import History
 from clickprior_training.progress import Progress, quiet
+
+logger = logging.getLogger("clickprior")
 
 
 class Updated(NamedTuple):
@@ -34,7 +37,7 @@ def update(
     _refuse_unmigrated(settings)
     folded = fold(settings)
     catalogue_table.fold_catalogue(settings)
-    if not (config and config.log) or (missing_ok and _is_gone(config)):
+    if not (config and config.log) or (missing_ok and _is_gone(config, folded.history)):
         return Updated(folded.history, folded.impressions, None)
     imported = import_log(settings, config, progress, overlap)
     return Updated(History.of(settings), folded.impressions, imported)
@@ -49,9 +52,12 @@ def _refuse_unmigrated(settings: Settings) -> None:
         raise InputError("The event log is an earlier release's. Stop the old service, and run `clickprior migrate`.")
 
 
-def _is_gone(config: Config) -> bool:
+def _is_gone(config: Config, history: History) -> bool:
     try:
         fingerprint(config)
-    except InputError:
+    except InputError as error:
+        if not history.size:
+            raise
+        logger.info("%s Going on with the %s rows of the history.", error, f"{history.size:,}")
         return True
     return False

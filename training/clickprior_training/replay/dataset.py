@@ -76,8 +76,11 @@ class Dataset:
             raise InputError(f"The log has {log.size} rows, too few to split. A useful model needs thousands.")
         if log.clicks in (0, log.size):
             kind = "no clicks" if log.clicks == 0 else "nothing but clicks"
-            column = f" in column {config.log.label!r}" if config.log else ""
-            raise InputError(f"The log has {kind}{column}. Training needs both outcomes.")
+            if config.log:
+                raise InputError(f"The log has {kind} in column {config.log.label!r}. Training needs both outcomes.")
+            raise InputError(
+                f"The history has {kind} within --window of their impressions. Training needs both outcomes."
+            )
         fields = config.fields
         self.keys = Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side)
         shard = Shard(ranks.rank(), ranks.world_size())
