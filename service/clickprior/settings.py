@@ -72,7 +72,8 @@ class Settings(BaseSettings):
     @property
     def history_url(self) -> str:
         """Beside the event log, since everything that reads or folds the one needs the other."""
-        return f"{self.event_log_url}/history" if self.event_log else str(self.own_data_dir / "history")
+        is_usual = not self.event_log or Path(self.event_log).resolve() == (self.data_dir / "log").resolve()
+        return str(self.own_data_dir / "history") if is_usual else f"{self.event_log_url}/history"
 
     @property
     def own_data_dir(self) -> Path:
