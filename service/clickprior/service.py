@@ -121,9 +121,8 @@ class Service:
         try:
             yield
         finally:
-            for task in following:
-                task.cancel()
-            await asyncio.wait(following)
+            while running := [task for task in following if task.cancel()]:
+                await asyncio.wait(running, timeout=0.1)  # a read that ends at that moment swallows a cancellation
             await self._shadow.close()
             await self._intake.close()
             self._cataloguer.close()
