@@ -44,3 +44,7 @@ groups:
         expr: clickprior_refused_versions > 0
         for: 2m
         annotations: { summary: "A replica cannot use a version that was promoted. GET /model says why." }
+      - alert: ClickpriorPromotionHeld
+        expr: max(clickprior_promotion_held) > 0
+        for: 15m
+        annotations: { summary: "A rollback holds automatic promotion, so the live version ages. Fix the cause, then run models resume." }

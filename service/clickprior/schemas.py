@@ -1,7 +1,7 @@
 """Requests and responses: the one set of types for the service, the client and the in-process scorer."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NotRequired, Self
 
 from pydantic import (
@@ -266,12 +266,73 @@ class VersionInfo(BaseModel):
     shadowing: Shadowing | None = None
 
 
+class Hold(BaseModel):
+    """After a rollback, nothing is promoted automatically."""
+
+    since: float = Field(description="Unix seconds.")
+    version: str = Field(description="The version that was rolled back from.")
+
+    def in_words(self) -> str:
+        return (
+            f"Automatic promotion is on hold: {self.version} was rolled back at {in_utc(self.since)}. "
+            "Run `clickprior models resume`, or promote a version by hand."
+        )
+
+
+def in_utc(unix_seconds: float) -> str:
+    return f"{datetime.fromtimestamp(unix_seconds, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+TrialRole = Literal["canary", "shadow"]
+
+
+class Compared(BaseModel):
+    """One version's figures in a comparison."""
+
+    version: str
+    impressions: int
+    clicks: int
+    click_rate: float | None
+    log_loss: float | None
+    calibration: float | None = Field(description="Predicted over observed clicks.")
+
+
+class Difference(BaseModel):
+    """The tried version's figure less the live one's, with its 95% interval over users."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+class Differences(BaseModel):
+    """Null while there are too few users or clicks. A shadow shows no ads, so it has none in the click rate."""
+
+    click_rate: Difference | None = None
+    log_loss: Difference | None = None
+    calibration: Difference | None = None
+
+
+class Comparison(BaseModel):
+    """A canary beside the live version over the same period, or a shadow on the same impressions."""
+
+    role: TrialRole
+    since: float | None = Field(description="Unix seconds. Null for a trial that an earlier release began.")
+    live: Compared
+    tried: Compared = Field(description="The canary or the shadow.")
+    differences: Differences
+    verdict: str = Field(description='A plain sentence, or one that starts "Too few to tell".')
+
+
 class ModelResponse(BaseModel):
     model_version: str | None = Field(description="The live version.")
     live: VersionInfo | None = None
     canary: VersionInfo | None = None
     shadow: VersionInfo | None = None
     refused: dict[str, str] = Field({}, description="What the pointer names but this worker does not use, and why.")
+    rollback_target: str | None = Field(None, description="The version that a rollback would make live.")
+    hold: Hold | None = None
+    comparisons: list[Comparison] = Field([], description="Left empty while the store does not answer.")
 
 
 class CountExplanation(BaseModel):

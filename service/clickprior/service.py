@@ -223,7 +223,11 @@ class Service:
             with suppress(Unavailable, TimeoutError):
                 info.outcomes, info.shadowing = await asyncio.wait_for(totals.report(self.store, model.version), 0.5)
         return ModelResponse(
-            model_version=active.live and active.live.version, refused=self.rollout.refused, **versions
+            model_version=active.live and active.live.version,
+            refused=self.rollout.refused,
+            rollback_target=active.pointer.rollback_target,
+            hold=active.pointer.hold,
+            **versions,
         )
 
 

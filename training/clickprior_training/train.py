@@ -46,7 +46,6 @@ def train(
         return None
     with as_candidate(fitting, metrics, models) as model:
         version = models.publish(model.folder)
-    if (pointer := models.pointer()).live is None:
-        models.point(pointer.promoted(version))
+    models.change(lambda pointer: pointer if pointer.live else pointer.promoted(version))
     checkpoint.discard()
     return Trained(version, metrics)

@@ -1,6 +1,6 @@
 """The commands that change what running services use."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -63,7 +63,7 @@ def list_versions(settings: Settings) -> None:
 @with_settings()
 @changes_models
 def promote(settings: Settings, version: Version) -> None:
-    """Check a version and make it live. Workers follow within two seconds."""
+    """Check a version and make it live, which ends a hold. Workers follow within two seconds."""
     from clickprior.models import promotion
 
     promotion.promote(settings, version)
@@ -74,10 +74,22 @@ def promote(settings: Settings, version: Version) -> None:
 @with_settings()
 @changes_models
 def rollback(settings: Settings) -> None:
-    """Go back to the version that was live before this one."""
+    """Go back to the version that was live before this one, and hold automatic promotion."""
+    from clickprior.cli import console
     from clickprior.models import promotion
 
     print(f"{promotion.rollback(settings)} is live.")
+    console.say("`retrain` will release nothing until you run `clickprior models resume`, or promote a version.")
+
+
+@app.command()
+@with_settings()
+@changes_models
+def resume(settings: Settings) -> None:
+    """End the hold that a rollback puts on automatic promotion."""
+    from clickprior.models import promotion
+
+    print("Automatic promotion is resumed." if promotion.resume(settings) else "Automatic promotion is not on hold.")
 
 
 @app.command()
@@ -106,7 +118,9 @@ def canary(
     _try_out(settings, "canary", version, share, off)
 
 
-def _try_out(settings: Settings, role: str, version: str | None, share: float, off: bool) -> None:
+def _try_out(
+    settings: Settings, role: Literal["canary", "shadow"], version: str | None, share: float, off: bool
+) -> None:
     from clickprior.models import promotion
 
     if off == (version is not None):

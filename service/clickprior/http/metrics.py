@@ -155,3 +155,5 @@ def _versions(model: ModelResponse) -> Iterator[Metric]:
                     family.add_metric([info.version], value)
     yield from (in_use, *outcomes.values())
     yield GaugeMetricFamily("clickprior_refused_versions", "Named by the pointer, but not usable.", len(model.refused))
+    held = int(model.hold is not None)
+    yield GaugeMetricFamily("clickprior_promotion_held", "1 while a rollback holds automatic promotion.", held)

@@ -4,46 +4,27 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any
 
 import orjson
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 
 from clickprior import files
 from clickprior.errors import ModelError
-from clickprior.models.manifest import MANIFEST, METRICS, NAME_PATTERN, Manifest, Name
+from clickprior.models.manifest import MANIFEST, METRICS, NAME_PATTERN, Manifest
+from clickprior.models.pointer import Pointer as Pointer
+from clickprior.models.swapping import swap_in_bucket, swap_on_disk
 
 POINTER = "pointer.json"
 
 
-class Pointer(BaseModel):
-    format_version: Literal[1] = 1
-    live: Name | None = None
-    earlier: list[Name] = []  # live before, oldest first: rollback takes the last
-    shadow: Name | None = None
-    shadow_share: float = Field(0.1, ge=0, le=1)
-    canary: Name | None = None
-    canary_share: float = Field(0.0, ge=0, le=1)
-
-    def roles(self, version: str) -> list[str]:
-        """A version that has any must be kept."""
-        named = {
-            "live": self.live,
-            f"canary {self.canary_share:.0%}": self.canary,
-            f"shadow {self.shadow_share:.0%}": self.shadow,
-            "rollback target": self.earlier[-1] if self.earlier else None,
-        }
-        return [role for role, holder in named.items() if holder == version]
-
-    def promoted(self, version: str) -> "Pointer":
-        earlier = [name for name in [*self.earlier, self.live] if name and name != version][-20:]
-        ended = {role: None for role in ("shadow", "canary") if getattr(self, role) == version}
-        return self.model_copy(update={"live": version, "earlier": earlier, **ended})
+class DamagedPointer(ModelError):
+    """It was read, and its content is not a pointer."""
 
 
 class ModelStore:
@@ -65,20 +46,52 @@ class ModelStore:
 
     def pointer(self) -> Pointer:
         try:
-            return Pointer.model_validate_json(self._system.cat_file(f"{self._root}/{POINTER}"))
+            return self._parsed(self._system.cat_file(f"{self._root}/{POINTER}"))
         except FileNotFoundError:
             return Pointer()
-        except (OSError, ValidationError):
-            raise ModelError(
-                f"{self.url}/{POINTER} cannot be read. Run `clickprior models promote VERSION` to write it again."
-            ) from None
+        except OSError as error:
+            raise ModelError(f"{self.url}/{POINTER} cannot be read: {error}. Check it, and try again.") from None
+
+    def _parsed(self, content: bytes | None) -> Pointer:
+        try:
+            return Pointer() if content is None else Pointer.model_validate_json(content)
+        except ValidationError as invalid:
+            where = f"{self.url}/{POINTER}"
+            if any(error["loc"] == ("format_version",) and type(error["input"]) is int for error in invalid.errors()):
+                raise ModelError(f"{where} has the format of another release. Upgrade clickprior.") from None
+            advice = "Run `clickprior models promote VERSION` to write it again."
+            raise DamagedPointer(f"{where} is damaged. {advice}") from None
+
+    def change(self, edit: Callable[[Pointer], Pointer], *, mend: bool = False) -> Pointer:
+        """A compare-and-swap: if another writer comes first, `edit` is called again, on what that one wrote.
+
+        With `mend`, a damaged pointer counts as an empty one. One that cannot be read never does.
+        """
+        after = Pointer()
+
+        def edit_content(content: bytes | None) -> bytes | None:
+            nonlocal after
+            try:
+                before, damaged = self._parsed(content), False
+            except DamagedPointer:
+                if not mend:
+                    raise
+                before, damaged = Pointer(), True
+            after = edit(before).dated(before, time.time())
+            return after.model_dump_json(indent=1).encode() if damaged or after != before else None
+
+        try:
+            if self._local:
+                swap_on_disk(Path(self._root, POINTER), edit_content)
+            else:
+                swap_in_bucket(self._system, f"{self._root}/{POINTER}", edit_content)
+        except OSError as error:
+            raise ModelError(f"{self.url}/{POINTER} cannot be changed: {error}. Check it, and try again.") from None
+        return after
 
     def point(self, pointer: Pointer) -> None:
-        content = pointer.model_dump_json(indent=1).encode()
-        if self._local:
-            files.replace(Path(self._root, POINTER), content)
-        else:
-            self._system.pipe_file(f"{self._root}/{POINTER}", content)
+        """Whatever it said before. To keep any of that, use `change`."""
+        self.change(lambda _: pointer, mend=True)
 
     def manifest(self, version: str) -> Manifest:
         with refusing(version):

@@ -15,7 +15,7 @@ from clickprior.attributes.values import as_text, token
 from clickprior.errors import ClickpriorError, Unavailable
 from clickprior.models.loader import Loader
 from clickprior.models.model import Model
-from clickprior.models.model_store import Pointer
+from clickprior.models.pointer import Pointer
 from clickprior.store.base import Store
 from clickprior.store.metadata import amend
 

@@ -53,6 +53,20 @@ def shadowing(version: str) -> bytes:
     return b"%bs%b" % (_PREFIXES[0], version.encode())
 
 
+def shard_of_event(event_id: str) -> int:
+    return xxh3_64_intdigest(event_id.encode()) % SHARDS
+
+
+def trial_ticket(event_id: str) -> bytes:
+    """An impression's part in the trials that are running."""
+    return b"%bt%b" % (_PREFIXES[shard_of_event(event_id)], event_id.encode())
+
+
+def trial_sums(trial_id: int, shard: int) -> bytes:
+    """One shard's part of a trial's sums."""
+    return b"%bc%x" % (_PREFIXES[shard], trial_id)
+
+
 class Generation:
     """The names of one copy of the counts. A rebuild writes a new one beside the one in use."""
 
