@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -17,15 +17,18 @@ from clickprior.events.backlog import Backlog
 from clickprior.events.cataloguing import Cataloguer
 from clickprior.events.checking import checked_id
 from clickprior.events.intake import Intake
+from clickprior.events.tickets import Tickets
 from clickprior.meter import Meter
+from clickprior.models.comparing import read_comparisons
 from clickprior.models.loader import Loader
 from clickprior.models.model import Model
 from clickprior.models.model_store import ModelStore
 from clickprior.models.ownership import other_owner
-from clickprior.models.rollout import Rollout
+from clickprior.models.rollout import ActiveVersions, Rollout
 from clickprior.schemas import (
     AdsRequest,
     DeletedResponse,
+    Event,
     EventsRequest,
     EventsResponse,
     ExplainResponse,
@@ -46,6 +49,7 @@ from clickprior.settings import Settings
 from clickprior.store import open_store, totals
 from clickprior.store.catalogue import ADS, USERS
 from clickprior.store.metadata import read_metadata
+from clickprior.store.trials import Trial
 from clickprior.store.watch import Watch
 
 logger = logging.getLogger("clickprior")
@@ -96,7 +100,8 @@ class Service:
         if settings.namespace:
             _say_whose_models(settings)
 
-    def _use(self, models: Collection[Model]) -> None:
+    def _use(self, active: ActiveVersions) -> None:
+        models = active.models.values()
         self._pipeline.keep_only(models)
         keys = [key for model in models for key in model.features.keys.names]
         self._intake.counter.start_with(keys)
@@ -106,6 +111,15 @@ class Service:
         stored_names = {name for each in fields for name in each.ad.names}
         self._pair_names = frozenset(name for each in fields for name in each.pair.names) - stored_names
         self._intake.counter.pair_names = self._pair_names
+        trials = active.pointer.trials()
+        self._intake.counter.tickets = Tickets(self.store, trials, self._rescore) if trials else None
+
+    async def _rescore(self, trial: Trial, impressions: Sequence[Event]) -> dict[str, tuple[float, float]]:
+        active = self.rollout.active
+        live, shadow = active.live, active.shadow
+        if not live or not shadow or (live.version, shadow.version) != (trial.live_version, trial.version):
+            return {}
+        return await self._shadow.rescore(live, shadow, active.pointer.shadow_share, impressions)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -222,11 +236,15 @@ class Service:
             )
             with suppress(Unavailable, TimeoutError):
                 info.outcomes, info.shadowing = await asyncio.wait_for(totals.report(self.store, model.version), 0.5)
+        comparisons = []
+        with suppress(Unavailable, TimeoutError):
+            comparisons = await asyncio.wait_for(read_comparisons(self.store, active.pointer), 0.5)
         return ModelResponse(
             model_version=active.live and active.live.version,
             refused=self.rollout.refused,
             rollback_target=active.pointer.rollback_target,
             hold=active.pointer.hold,
+            comparisons=comparisons,
             **versions,
         )
 

@@ -1,12 +1,15 @@
 """The commands that change what running services use."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from clickprior.cli.options import changes_models, with_settings
 from clickprior.errors import InputError, ModelError, Unavailable
 from clickprior.settings import Settings
+
+if TYPE_CHECKING:
+    from clickprior.models.pointer import Pointer
 
 app = typer.Typer(help="List versions, and change which ones running services use.", no_args_is_help=True)
 Version = Annotated[str, typer.Argument(help="A name from `clickprior models list`.")]
@@ -17,46 +20,60 @@ Off = Annotated[bool, typer.Option("--off", help="End it.")]
 @app.command("list")
 @with_settings()
 def list_versions(settings: Settings) -> None:
-    """Show each version's state, its held-out metrics, and how its scores have turned out live."""
+    """Show each version's state and held-out metrics, any hold, and how a canary or a shadow compares."""
     from clickprior.cli import console
     from clickprior.models.model_store import ModelStore
-    from clickprior.store import totals, with_store
 
     models = ModelStore(settings.model_store)
     versions, pointer = models.versions(), models.pointer()
     if not versions:
         console.say(f"{settings.model_store} has no versions. Run `clickprior train CONFIG`, or check --model-store.")
         return
-
-    async def reports(store: Any) -> dict[str, Any]:
-        return {version: await totals.report(store, version) for version in versions}
-
-    try:
-        live = with_store(settings, reports)
-    except Unavailable as error:
-        live = {}
-        console.say(f"Live figures are left out. {error}")
     rows = []
     for version in versions:
         state = pointer.roles(version)
-        outcomes, shadowing = live.get(version, (None, None))
+        if pointer.hold and pointer.hold.version == version:
+            state.append("rolled back")
         try:
             backbone = models.manifest(version).config["model"]["name"]
             held = models.metrics(version)["slices"]["all"]
         except ModelError as error:
             state, backbone, held = [*state, "damaged"], "", {}
             console.say(str(error))
-        figures = [held.get(name) for name in ("auc", "log_loss", "calibration")]
-        figures += [getattr(outcomes, name, None) for name in ("log_loss", "calibration")]
-        shown = console.figure(outcomes and outcomes.impressions, ",.0f")
-        rows.append([version, ", ".join(state), backbone, *map(console.figure, figures), shown])
-        if shadowing and version == pointer.shadow:
+        figures = [console.figure(held.get(name)) for name in ("auc", "log_loss", "calibration")]
+        rows.append([version, ", ".join(state), backbone, *figures])
+    console.table(["Version", "State", "Backbone", "AUC", "Log loss", "Calibration"], rows)
+    if pointer.hold:
+        print(pointer.hold.in_words())
+    try:
+        _show_live_figures(settings, pointer)
+    except Unavailable as error:
+        console.say(f"Live figures are left out. {error}")
+
+
+def _show_live_figures(settings: Settings, pointer: "Pointer") -> None:
+    """Only the live version's lifetime is shown: another's has other hours, so the two cannot be compared."""
+    from clickprior.cli import comparisons, console
+    from clickprior.models.comparing import read_comparisons
+    from clickprior.store import totals, with_store
+    from clickprior.store.base import Store
+
+    async def show(store: Store) -> None:
+        if pointer.live and (outcomes := (await totals.report(store, pointer.live))[0]):
+            print(
+                f"In all its {outcomes.impressions:,.0f} impressions, the live version has a log loss of "
+                f"{console.figure(outcomes.log_loss)} and a calibration of {console.figure(outcomes.calibration)}."
+            )
+        for comparison in await read_comparisons(store, pointer):
+            print()
+            comparisons.show(comparison)
+        if pointer.shadow and (shadowing := (await totals.report(store, pointer.shadow))[1]):
             console.say(
                 f"On {shadowing.ads:,.0f} ads the shadow scored {shadowing.mean_shadow_score:.4f} on average, against "
                 f"{shadowing.mean_served_score:.4f} served. They differ by {shadowing.mean_difference:.4f} an ad."
             )
-    headers = ["Version", "State", "Backbone", "AUC", "Log loss", "Calibration"]
-    console.table([*headers, "Live log loss", "Live calibration", "Live impressions"], rows)
+
+    with_store(settings, show)
 
 
 @app.command()
@@ -98,7 +115,7 @@ def resume(settings: Settings) -> None:
 def shadow(
     settings: Settings,
     version: Trial = None,
-    share: Annotated[float, typer.Option(help="Of requests.", min=0, max=1)] = 0.1,
+    share: Annotated[float, typer.Option(help="Of requests, and of reported impressions.", min=0, max=1)] = 0.1,
     off: Off = False,
 ) -> None:
     """Score a sample of requests with a second version too, after they have been answered."""

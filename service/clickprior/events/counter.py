@@ -15,7 +15,8 @@ from clickprior.errors import Unavailable
 from clickprior.events.commits import ATTEMPTS, Transition, commit
 from clickprior.events.increments import Changed, Target
 from clickprior.events.logged import Logged, as_logged
-from clickprior.events.state import EventState, packed, scored_by
+from clickprior.events.state import EventState, Stage, packed, scored_by
+from clickprior.events.tickets import Tickets
 from clickprior.schemas import Event
 from clickprior.store import catalogue, names
 from clickprior.store.base import Store
@@ -50,6 +51,11 @@ class _Batch:
     def slices(self) -> list[range]:
         places = range(len(self.events))
         return [places[start : start + SLICE_EVENTS] for start in places[::SLICE_EVENTS]]
+
+    def new_impressions(self, places: range) -> list[Event]:
+        """As they were sent."""
+        new = [self.events[place] for place in places if place in self.new]
+        return [event for event in new if event["type"] == "impression"]
 
 
 class _Read(NamedTuple):
@@ -92,6 +98,7 @@ class Counter:
         self._stored_metadata: bytes | None = None
         self._use(Metadata(keys=self._first_keys))
         self.pair_names: Collection[str] = ()  # never taken from the catalogue, which may predate the model
+        self.tickets: Tickets | None = None  # while a canary or a shadow runs
 
     def start_with(self, keys: Sequence[Key]) -> None:
         """These are what an empty store starts to count."""
@@ -110,16 +117,25 @@ class Counter:
 
         `on_unlisted` gets the ids of the ads that the catalogue lacks.
         """
-        batch = _Batch(events)
+        batch, tickets = _Batch(events), self.tickets
         for places in batch.slices():
             await self._find_new(batch, places, on_unlisted)
+            if tickets and (impressions := batch.new_impressions(places)):
+                await tickets.issue(impressions, batch.closes, batch.received)
             await asyncio.sleep(0)
         if batch.new and self._log:
             await self._log([new.logged for new in batch.new.values()])
         for places in batch.slices():
             if self._store.sharded or any(place in batch.new for place in places):
                 await self._commit(batch, places)
+            if tickets:
+                await tickets.settle(await self._stages(batch, places), batch.received)
         return batch.accepted
+
+    async def _stages(self, batch: _Batch, places: range) -> dict[str, Stage]:
+        ids = [batch.events[place]["id"] for place in places]
+        states = (await self._read(ids)).states
+        return {event_id: state.at(batch.received).stage for event_id, state in zip(ids, states, strict=True)}
 
     async def _find_new(self, batch: _Batch, places: range, on_unlisted: OnUnlisted | None) -> None:
         events = [batch.events[place] for place in places]

@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -63,7 +63,7 @@ class Rollout:
         loader: Loader,
         store: Store,
         warm: Callable[[Model, Model], Awaitable[None]],
-        on_update: Callable[[Collection[Model]], None],
+        on_update: Callable[[ActiveVersions], None],
     ) -> None:
         """`warm` readies a new version to take over from the live one. `on_update` is told which are in use."""
         self._loader, self._store, self._warm, self._on_update = loader, store, warm, on_update
@@ -99,7 +99,7 @@ class Rollout:
         live, canary, shadow = [await self._ready(version) for version in named]
         live = live or old.live or (await self._fall_back(pointer) if pointer.live or damaged else None)
         self.active = ActiveVersions(live, canary, shadow, pointer)
-        self._on_update(self.active.models.values())
+        self._on_update(self.active)
         if live and live is not old.live:
             logger.info("Serving version %s.", live.version)
             await self._quietly(self._loader.remember, live)
