@@ -12,6 +12,7 @@ from clickprior.errors import ModelError
 from clickprior.models import promotion
 from clickprior.models.manifest import Manifest
 from clickprior.models.model_store import ModelStore, Pointer
+from clickprior_training.backfill import backfill
 from tests.conftest import serving, settings_in
 from tests.support.logs import click, impression
 from tests.support.processes import run, wait_until
@@ -159,6 +160,40 @@ def test_canary_shadow_and_live_outcomes(home, models):
         )
         listed = run("models", "list", cwd=home)
         assert "0.3618" in listed.stdout and "shadow 100%" in listed.stdout and "the shadow scored" in listed.stderr
+
+
+def test_trials_are_compared_through_a_rebuild_and_a_hold_shows(home, models):
+    settings = settings_in(home)
+    shutil.copytree(home / "model_store" / "first", home / "model_store" / "twin")
+    models.point(Pointer(live="twin", earlier=["first"], canary="second", canary_share=0.5))
+    promotion.rollback(settings)
+    promotion.try_out(settings, "shadow", "twin", 1)
+    with serving(home) as server:
+        answers = {user: server.score({"id": f"t{user}"}, ["a1"]) for user in range(100)}
+        shown = [
+            impression(user, f"t{user}", score=answer["scores"][0], model_version=answer["model_version"])
+            for user, answer in answers.items()
+        ]
+        server.send([click(0), *shown])
+        backfill(None, settings, rebuild=True)
+        server.send([*shown, *map(click, range(25))])
+        described = server.http.get("/model").json()
+        assert "clickprior_promotion_held 1.0" in server.http.get("/metrics").text
+    assert (described["hold"]["version"], described["rollback_target"]) == ("twin", None)
+
+    canary, shadow = described["comparisons"]
+    for arm in (canary["live"], canary["tried"]):
+        users = [user for user, answer in answers.items() if answer["model_version"] == arm["version"]]
+        assert (arm["impressions"], arm["clicks"]) == (len(users), sum(user < 25 for user in users))
+    assert canary["verdict"].startswith("Too few to tell")
+    # The twin's scores are those of the live version before any of these events was counted.
+    served = {answer["scores"][0] for answer in answers.values() if answer["model_version"] == "first"}
+    assert (shadow["tried"]["impressions"], shadow["tried"]["clicks"]) == (100, 25)
+    assert shadow["tried"]["calibration"] == pytest.approx(4 * served.pop(), rel=0.01) and "alike" in shadow["verdict"]
+
+    listed = run("models", "list", cwd=home).stdout
+    assert all(text in listed for text in (canary["verdict"], shadow["verdict"], "25.000%", "twin was rolled back"))
+    assert "is resumed" in run("models", "resume", cwd=home).stdout and models.pointer().hold is None
 
 
 def test_prune_keeps_what_is_in_use(home, models):

@@ -13,6 +13,7 @@ from clickprior.client import Client
 from clickprior.scorer import Scorer
 from clickprior_training.backfill import backfill
 from tests.conftest import serving, settings_in
+from tests.service.models.test_pointer import assert_no_change_is_lost
 from tests.support.logs import click, impression, tally, totals
 from tests.support.processes import Process, Redis, cluster, free_port, program, run, wait_until
 
@@ -144,6 +145,12 @@ def s3(tmp_path):
         wait_until(lambda: system.mkdirs("ctr", exist_ok=True) or system.pipe("ctr/ready", b"1"), 60, (Exception,))
         places = {"CLICKPRIOR_MODEL_STORE": "s3://ctr/models", "CLICKPRIOR_EVENT_LOG": "s3://ctr/log"}
         yield keys | places | {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}, system
+
+
+def test_racing_changes_of_the_pointer_on_object_storage(s3, monkeypatch):
+    for name, value in s3[0].items():
+        monkeypatch.setenv(name, value)
+    assert_no_change_is_lost("s3://ctr/raced")
 
 
 def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
