@@ -9,20 +9,24 @@ import pytest
 
 from clickprior.attributes.fields import Column
 from clickprior.errors import InputError, Unavailable
+from clickprior.models import promotion
 from clickprior.models.loader import borrowed
 from clickprior.models.model_store import ModelStore
 from clickprior.scorer import Scorer
 from clickprior_training.backfill import backfill
 from clickprior_training.config import load_config
-from clickprior_training.evaluate import gate
-from clickprior_training.evaluate.evaluation import Predictions
+from clickprior_training.history import stalls
 from clickprior_training.history.erasing import erase
+from clickprior_training.history.new_rows import Outline
 from clickprior_training.predict import predict
-from clickprior_training.retrain import retrain
+from clickprior_training.retrain import Options, retrain
 from clickprior_training.train import train
 from tests.conftest import settings_in
 from tests.support.logs import impression, totals
 from tests.support.processes import CLICKPRIOR, free_port, run
+
+FORCED = Options(force=True)
+"""For tests of what is learnt, whose logs are too small for the gate."""
 
 
 def send(home, events):
@@ -39,7 +43,7 @@ def test_retraining_continues_from_the_live_model_and_promotes(log, trained, hom
     send(home, log.events(later))
     second = run("retrain", cwd=home).stdout.split()[-1]
     assert (models.pointer().live, models.pointer().earlier, models.manifest(second).parent) == (second, [first], first)
-    assert models.metrics(second)["rows"] == {"training": 3840, "validation": 480, "test": 480}
+    assert models.metrics(second)["rows"] == {"training": 1920, "validation": 480, "test": 2400}
     assert retrain(settings_in(home)).summary.startswith("Nothing to do: 0 impressions")
     with borrowed(models, first) as old, borrowed(models, second) as new:
         tokens, rows = old.features.vocabulary.entries()
@@ -55,10 +59,16 @@ def test_retraining_follows_a_sudden_change_in_the_click_rate(log, home):
     assert outcome.version, outcome
 
 
-def test_a_retraining_may_change_the_fields(log, trained, home):
-    send(home, log.events(log.rows.slice(19_200)))
-    outcome = retrain(settings_in(home), trained[1].changed({"ad": {"numbers": []}}))
-    assert "afresh" in outcome.summary
+def test_a_retraining_may_change_the_fields_and_names_one_that_events_lack(log, trained, home):
+    events = log.events(log.rows.slice(19_200))
+    send(home, [event | {"context": event["context"] | {"slot": None}} if "ad" in event else event for event in events])
+    outcome = retrain(settings_in(home), trained[1].changed({"ad": {"numbers": []}}), FORCED)
+    assert "afresh" in outcome.summary and "context.slot is missing in 100% of those rows" in outcome.summary
+    manifest, _ = live(home)
+    assert (ModelStore(str(home / "model_store")).pointer().live, manifest.features.fields.ad.numbers) == (
+        outcome.version,
+        [],
+    )
 
 
 def test_a_day_without_clicks_is_refused(log, home):
@@ -95,11 +105,11 @@ def test_a_lagging_tail_is_learnt_only_once_its_clicks_have_come(log, home):
     assert retrain(settings_in(home), lagging).summary.startswith("Nothing to do")
 
     send(home, log.events(log.rows.slice(22_200)))
-    assert retrain(settings_in(home), lagging).version
+    assert retrain(settings_in(home), lagging, FORCED).version
     manifest, rows_used = live(home)
     assert (len(manifest.lineage.gaps), rows_used) == (1, pytest.approx(1800, abs=200))
 
-    assert retrain(settings_in(home), load_config(log.part(home / "second", log.rows.head(22_200)))).version
+    assert retrain(settings_in(home), load_config(log.part(home / "second", log.rows.head(22_200))), FORCED).version
     manifest, rows_used = live(home)
     assert (manifest.lineage.gaps, rows_used) == ([], pytest.approx(3180, abs=200))
 
@@ -108,7 +118,7 @@ def test_late_events_are_learnt_and_the_log_may_be_gone(log, home):
     later = log.rows.slice(19_200)
     is_late = (pl.col("row") % 4 == 0) & (pl.col("row") < 23_200)
     config = load_config(log.part(home / "log", pl.concat([log.rows.head(19_200), later.filter(~is_late)])))
-    assert retrain(settings_in(home), config).version
+    assert retrain(settings_in(home), config, FORCED).version
     (home / "log" / "impressions.parquet").unlink()
     first, _ = live(home)
 
@@ -120,7 +130,7 @@ def test_late_events_are_learnt_and_the_log_may_be_gone(log, home):
             for event in events
         ],
     )
-    assert retrain(settings_in(home)).version
+    assert retrain(settings_in(home), options=FORCED).version
     second, rows_used = live(home)
     assert (rows_used, has_row(home, "latecomer")) == (1000 + 380, True)
     assert second.lineage.history == first.lineage.history and second.lineage.batch > first.lineage.batch
@@ -132,16 +142,16 @@ def test_an_erased_user_is_forgotten_with_new_rows_and_afresh_without(log, train
     busiest, second = log.rows["user_id"].value_counts(sort=True)["user_id"][:2]
     send(home, log.events(log.rows.slice(19_200)))
     erase(settings_in(home), [busiest])
-    assert "from the live weights" in retrain(settings_in(home)).summary
+    assert "from the live weights" in retrain(settings_in(home), options=FORCED).summary
     assert (has_row(home, busiest), has_row(home, second)) == (False, True)
     token = np.uint64(Column("user", "id").token(busiest)).tobytes()
     with borrowed(ModelStore(str(home / "model_store"))) as model:
         assert not [path.name for path in model.folder.iterdir() if token in path.read_bytes()]
 
-    outcome = retrain(settings_in(home), fresh=True)
+    outcome = retrain(settings_in(home), options=Options(fresh=True))
     assert outcome.version and "afresh" in outcome.summary and "a constant rate" in outcome.summary
     assert (has_row(home, busiest), has_row(home, second)) == (False, True)
-    assert retrain(settings_in(home), fresh=True).summary.startswith("Nothing to do")
+    assert retrain(settings_in(home), options=Options(fresh=True)).summary.startswith("Nothing to do")
 
 
 def test_the_first_version_comes_from_events_alone_and_is_outgrown(log, trained, home):
@@ -163,26 +173,38 @@ def test_the_first_version_comes_from_events_alone_and_is_outgrown(log, trained,
 def test_a_store_that_is_down_holds_back_only_the_promotion(log, home):
     settings = settings_in(home, f"redis://127.0.0.1:{free_port()}")
     with pytest.raises(Unavailable, match="models promote"):
-        retrain(settings, log.config)
+        retrain(settings, log.config, FORCED)
     assert len(ModelStore(settings.model_store).versions()) == 2
 
 
-@pytest.mark.parametrize(
-    ("distort", "reasons"),
-    [(lambda p: p, []), (lambda p: p[::-1], ["log loss"]), (lambda p: p * 1.3, ["log loss", "calibration"]),
-     (lambda p: p * np.nan, ["not finite"])],
-)  # fmt: skip
-def test_the_gate(distort, reasons):
-    random = np.random.default_rng(0)
-    truth = random.beta(2, 20, 20_000)
-    live = Predictions((random.random(20_000) < truth) * 1.0, np.ones(20_000), truth, truth, truth)
-    found = gate.refusals(live._replace(probability=distort(truth)), live)
-    assert len(found) == len(reasons) and all(word in reason for word, reason in zip(reasons, found, strict=True))
+def test_too_few_clicks_wait_for_more_unless_forced_and_a_rollback_holds(log, home):
+    send(home, log.events(log.rows.slice(19_200, 300)))
+    settings, models = settings_in(home), ModelStore(str(home / "model_store"))
+    waiting = retrain(settings)
+    assert (waiting.version, waiting.refusals, len(models.versions())) == (None, [], 1)
+    assert "Too few clicks to tell" in waiting.summary and "more are needed" in waiting.summary
+
+    first, forced = models.pointer().live, retrain(settings, options=FORCED).version
+    assert models.pointer().live == forced
+    promotion.rollback(settings)
+    assert "on hold" in retrain(settings, options=FORCED).refusals[0]
+    shadow = retrain(settings, options=FORCED._replace(to="shadow")).version
+    assert (models.pointer().live, models.pointer().shadow) == (first, shadow)
+
+
+@pytest.mark.parametrize(("hours", "is_stall"), [(6, True), (30, False)])
+def test_a_fall_in_the_click_rate_is_a_stall_until_it_has_lasted(hours, is_stall):
+    everything = np.ones(20_000, bool)
+    label = np.random.default_rng(0).random(20_000) < np.where(np.arange(20_000) < 1000, 0.05, 0.005)
+    rows = Outline(np.linspace(0, hours * 3600, 20_000), label, np.ones(20_000), ~everything, everything, ~everything)
+    allowed = stalls.allowing_for_a_fall(rows, 0.05, however_short=False)
+    assert bool(stalls.stalled(allowed.label, allowed.weight, 0.05)) == is_stall
+    assert bool(stalls.click_gaps(allowed, 0.05)) == is_stall
 
 
 @pytest.mark.parametrize("command", ["train", "backfill", "retrain"])
 def test_a_kill_at_the_moment_of_writing_leaves_a_state_that_serves_and_finishes(log, trained, home, command):
-    arguments = [command] if command == "retrain" else [command, trained[0] / "clickprior.toml"]
+    arguments = [command, "--force"] if command == "retrain" else [command, trained[0] / "clickprior.toml"]
     if command == "retrain":
         send(home, log.events(log.rows.slice(19_200)))
 

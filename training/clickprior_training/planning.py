@@ -21,6 +21,8 @@ from clickprior_training.replay.dataset import Dataset, Past, Split
 FEWEST_NEW_ROWS = 200
 SHARES = SplitConfig(validation=0.1, test=0.1)
 """Of the new rows. The test rows are the gate's, and the next retraining learns from them."""
+GATE_CLICKS, MOST_FOR_GATE = 1000, 0.5
+"""Where its usual share of the new rows has fewer clicks than this, the gate gets more, up to this share."""
 HELD_OUT_ROWS = 20_000
 """However few rows are new, training afresh validates on this many, or on its share of all rows if that is less."""
 OUTGROWN = 8
@@ -70,9 +72,15 @@ class Plan(NamedTuple):
 
 
 def make_plan(
-    history: History, config: Config, live: Model | None, closed_until: float, window_seconds: float, fresh: bool
+    history: History,
+    config: Config,
+    live: Model | None,
+    closed_until: float,
+    window_seconds: float,
+    fresh: bool,
+    force: bool,
 ) -> Plan | TooFew | Stalled:
-    """Impressions after `closed_until` are left out, since they may yet be clicked."""
+    """Impressions after `closed_until` are left out, since they may yet be clicked. `force` overlooks a stall."""
     learnt = _learnt_by(live, history)
     parent = live if live and not fresh and _can_go_on_from(live, config) else None
     mended = new_rows.with_clicks_since(history, learnt)
@@ -87,7 +95,8 @@ def make_plan(
     if unread < FEWEST_NEW_ROWS and not (must_forget and len(usable.time) >= FEWEST_NEW_ROWS):
         return TooFew(unread)
     usual_rate = stalls.usual_click_rate(usable)
-    if reasons := stalls.stalled(usable.label[usable.new], usable.weight[usable.new], usual_rate):
+    usable = stalls.allowing_for_a_fall(usable, usual_rate, however_short=force)
+    if not force and (reasons := stalls.stalled(usable.label[usable.new], usable.weight[usable.new], usual_rate)):
         return Stalled(reasons)
     unchecked = usable.new if parent else usable.new | ~usable.imported
     gaps += stalls.click_gaps(take(usable, np.logical_or.accumulate(unchecked)), usual_rate)
@@ -101,7 +110,12 @@ def make_plan(
         return TooFew(len(places))
     newest = int(np.count_nonzero(rows.time[places] > learnt.until))
     live_is_rival = parent is not None or min(newest, unread) >= FEWEST_NEW_ROWS
-    shares = Split.of(len(places), SHARES) if parent else _afresh(len(places), newest if live_is_rival else 0)
+    judged = len(places) if parent else newest * live_is_rival
+    for_gate = SHARES.test if force or not live else _gate_share(rows.label[places[len(places) - judged :]])
+    if parent:
+        shares = Split.of(len(places), SplitConfig(validation=SHARES.validation, test=for_gate))
+    else:
+        shares = _afresh(len(places), judged, for_gate)
     size = _size_without_closing_gap(in_gap)
     return Plan(
         history=history,
@@ -152,10 +166,14 @@ def _is_outgrown(parent: Model, rows: int) -> bool:
     return founding_rows < counting.LOOK_BACK_ROWS and rows >= OUTGROWN * founding_rows
 
 
-def _afresh(size: int, new: int) -> Split:
+def _gate_share(labels: Array) -> float:
+    return float(np.clip(GATE_CLICKS / max(np.count_nonzero(labels), 1), SHARES.test, MOST_FOR_GATE))
+
+
+def _afresh(size: int, new: int, for_gate: float) -> Split:
     """Of so many rows, the last of which are `new`. With none of those, old rows are the test rows."""
     least = min(HELD_OUT_ROWS, round(SHARES.validation * size))
-    test = size - (round(SHARES.test * new) or least)
+    test = size - (round(for_gate * new) or least)
     validation = test - max(round(SHARES.validation * new), least)
     return Split(range(validation), range(validation, test), range(test, size))
 

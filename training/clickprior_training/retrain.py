@@ -1,12 +1,9 @@
-"""Training on the history, and promoting what passes the gate."""
+"""Training on the history, and releasing what passes the gate."""
 
 import logging
 import time
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-import numpy as np
-
-from clickprior.arrays import take
 from clickprior.counts.keys import with_builtins
 from clickprior.errors import InputError, Unavailable
 from clickprior.models import promotion
@@ -17,20 +14,29 @@ from clickprior.settings import Settings
 from clickprior.store import with_store
 from clickprior.store.metadata import read_metadata
 from clickprior_training.config import Config, parse_config
-from clickprior_training.evaluate import gate
-from clickprior_training.evaluate.evaluation import evaluate_then_learn, served_predictions
+from clickprior_training.evaluate.evaluation import evaluate_then_learn
 from clickprior_training.export import export
 from clickprior_training.export.candidate import as_candidate
 from clickprior_training.fit.devices import use_device
 from clickprior_training.fit.fitting import fit
 from clickprior_training.history import erasing, syncing, updating
 from clickprior_training.history.table import History
-from clickprior_training.planning import FEWEST_NEW_ROWS, Plan, Stalled, TooFew, make_plan
+from clickprior_training.judging import Verdict, judge
+from clickprior_training.planning import FEWEST_NEW_ROWS, Stalled, TooFew, make_plan
 from clickprior_training.progress import Progress, quiet
-from clickprior_training.replay.dataset import Dataset
-from clickprior_training.replay.scoring import replayed
 
 logger = logging.getLogger("clickprior")
+Destination = Literal["live", "canary", "shadow", "none"]
+
+
+class Options(NamedTuple):
+    window_seconds: float = 3600.0
+    fresh: bool = False
+    force: bool = False  # pass over the gate, but not over a hold
+    to: Destination = "live"
+
+
+USUAL = Options()
 
 
 class Retrained(NamedTuple):
@@ -40,22 +46,25 @@ class Retrained(NamedTuple):
 
 
 def retrain(
-    settings: Settings,
-    config: Config | None = None,
-    window_seconds: float = 3600.0,
-    fresh: bool = False,
-    progress: Progress = quiet,
-    device: str = "cpu",
+    settings: Settings, config: Config | None = None, options: Options = USUAL, progress: Progress = quiet
 ) -> Retrained:
-    use_device(device)
+    use_device(settings.device)
     models = ModelStore(settings.model_store)
-    if config and models.pointer().live is None:
+    pointer = models.pointer()
+    if pointer.hold and options.to == "live":
+        reason = (
+            f"promotion is on hold since version {pointer.hold.version} was rolled back. Run `clickprior models "
+            "resume` or promote a version by hand. Until then, --to canary, shadow or none still trains one."
+        )
+        return Retrained(f"Version {pointer.live} stays live.", [reason])
+    if config and pointer.live is None:
+        if options.to in ("canary", "shadow"):
+            raise InputError(f"No version is live, so there can be no {options.to}. Leave out --to.")
         history = _updated_history(settings, config, progress, is_first=True)
-        return _retrain(settings, history, config, None, window_seconds, fresh, progress, device)
+        return _retrain(settings, history, config, None, options, progress)
     with borrowed(models) as live:
         config = config or parse_config(live.manifest.config)
-        history = _updated_history(settings, config, progress)
-        return _retrain(settings, history, config, live, window_seconds, fresh, progress, device)
+        return _retrain(settings, _updated_history(settings, config, progress), config, live, options, progress)
 
 
 def _updated_history(settings: Settings, config: Config, progress: Progress, *, is_first: bool = False) -> History:
@@ -72,16 +81,10 @@ def _updated_history(settings: Settings, config: Config, progress: Progress, *, 
 
 
 def _retrain(
-    settings: Settings,
-    history: History,
-    config: Config,
-    live: Model | None,
-    window_seconds: float,
-    fresh: bool,
-    progress: Progress,
-    device: str,
+    settings: Settings, history: History, config: Config, live: Model | None, options: Options, progress: Progress
 ) -> Retrained:
-    plan = make_plan(history, config, live, time.time() - window_seconds, window_seconds, fresh)
+    window_seconds = options.window_seconds
+    plan = make_plan(history, config, live, time.time() - window_seconds, window_seconds, options.fresh, options.force)
     if isinstance(plan, TooFew):
         newer = f"newer than version {live.version}" if live else "in the history"
         return Retrained(
@@ -93,55 +96,33 @@ def _retrain(
         return Retrained(f"Version {live.version} stays live." if live else "No version is live.", plan.reasons)
 
     models, dataset = ModelStore(settings.model_store), plan.dataset(config, progress)
-    resumed = export.resume(plan.parent, config, device) if plan.parent else None
+    resumed = export.resume(plan.parent, config, settings.device) if plan.parent else None
     if resumed:
         resumed.forget_users(erasing.erased_users(history))
-    fitting = fit(dataset, config, progress, device, resumed)
+    fitting = fit(dataset, config, progress, settings.device, resumed)
     metrics = evaluate_then_learn(fitting, dataset.test.start if live else dataset.test.stop)
     with as_candidate(fitting, metrics, models, plan.parent, plan.lineage) as candidate:
         if live:
-            verdict = _judge(candidate, live, plan, dataset, progress)
+            verdict = judge(candidate, live, plan, dataset, progress)
         else:
             verdict = Verdict(f"The first version was trained on {dataset.log.size:,} rows.", [])
-        if verdict.refusals:
-            return Retrained(verdict.summary, verdict.refusals)
+        summary = f"{verdict.summary} {verdict.waiting}".strip()
+        if verdict.refusals or verdict.waiting:
+            if not options.force:
+                return Retrained(summary + " Waiting for more." * bool(verdict.waiting), verdict.refusals)
+            summary = " ".join([summary, *(f"The gate says that {why}" for why in verdict.refusals), "Forced."])
         version = models.publish(candidate.folder)
+    return _release(settings, version, options.to, live, summary)
 
-    if models.pointer().live != (live.version if live else None):
-        reason = f"another version went live meanwhile, so {version} was kept but not promoted."
-        return Retrained(verdict.summary, [reason])
+
+def _release(settings: Settings, version: str, to: Destination, live: Model | None, summary: str) -> Retrained:
+    if to == "none":
+        return Retrained(f"{summary} Published, and not put to use.", [], version)
     try:
-        promotion.promote(settings, version)
+        reason = promotion.release(settings, version, to, live.version if live else None)
     except Unavailable as error:
-        raise Unavailable(f"{error} Once it is back, run `clickprior models promote {version}`.") from error
-    excuse = ", since the difference is within its noise" if verdict.is_worse else ""
-    return Retrained(f"{verdict.summary} Promoted{excuse}.", [], version)
-
-
-class Verdict(NamedTuple):
-    summary: str
-    refusals: list[str]
-    is_worse: bool = False
-
-
-def _judge(candidate: Model, live: Model, plan: Plan, dataset: Dataset, progress: Progress) -> Verdict:
-    """A live version that has learnt the test rows is no fair rival, and the usual click rate stands in for it."""
-    new = served_predictions(candidate, dataset.windows(dataset.test))
-    if not plan.live_is_rival:
-        old = new._replace(probability=np.full_like(new.probability, plan.usual_rate))
-    elif (live.features.spec.fields, live.features.keys.names) == (dataset.config.fields, dataset.keys.names):
-        old = served_predictions(live, dataset.windows(dataset.test))
-    else:
-        log = plan.log(live.features.spec.fields, progress)
-        opening = plan.opening(live.features.keys, progress)
-        windows = replayed(live, log, dataset.test, dataset.config.counts.delay_seconds, opening)
-        old = take(served_predictions(live, windows), ~plan.skipped[dataset.test.start : dataset.test.stop])
-    learnt_by = "neither has" if plan.live_is_rival else "the candidate has not"
-    rival = f"version {live.version}" if plan.live_is_rival else "a constant rate"
-    summary = (
-        f"On {len(new.label):,} rows that {learnt_by} learnt from, log loss is "
-        f"{np.average(new.losses, weights=new.weight):.5f} for the candidate, trained "
-        f"{'from the live weights' if plan.parent else 'afresh'}, and "
-        f"{np.average(old.losses, weights=new.weight):.5f} for {rival}."
-    )
-    return Verdict(summary, gate.refusals(new, old), bool(np.average(new.losses - old.losses, weights=new.weight) > 0))
+        command = "promote" if to == "live" else to
+        raise Unavailable(f"{error} Once it is back, run `clickprior models {command} {version}`.") from error
+    if reason:
+        return Retrained(f"{summary} It is kept as {version}.", [reason])
+    return Retrained(f"{summary} {'Promoted' if to == 'live' else f'It is the {to}'}.", [], version)

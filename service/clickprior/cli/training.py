@@ -1,14 +1,12 @@
 """The commands that publish a version."""
 
-import re
-import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from clickprior.cli.options import ConfigPath, changes_models, with_settings
-from clickprior.errors import ClickpriorError, InputError
+from clickprior.cli.repeating import duration_seconds, repeat
 from clickprior.settings import Settings
 
 REFUSED = 3
@@ -47,8 +45,12 @@ def retrain(
     fresh: Annotated[bool, typer.Option("--fresh", help="Start afresh, not from the live version's weights.")] = False,
     window: Annotated[str, typer.Option(help="How long after its impression a click still makes it a click.")] = "1h",
     every: Annotated[str | None, typer.Option(help="Repeat at this interval, such as 30m, 1h or 1d.")] = None,
+    to: Annotated[
+        Literal["live", "canary", "shadow", "none"], typer.Option(help="What a version that passes becomes.")
+    ] = "live",
+    force: Annotated[bool, typer.Option("--force", help="Pass over the gate, but not over a rollback's hold.")] = False,
 ) -> None:
-    """Train on the history, and promote if the gate passes. Exits with 3 if it does not.
+    """Train on the history, and promote if the gate passes. Exits with 3 if it refuses.
 
     With no live version, it trains the first from CONFIG, which needs no log.
     """
@@ -56,11 +58,11 @@ def retrain(
     from clickprior_training import retrain as retraining
     from clickprior_training.init.drafting import read_config
 
-    window_seconds = _seconds(window)
+    options = retraining.Options(duration_seconds(window), fresh, force, to)
 
     def once() -> bool:
         given = read_config(config) if config else None
-        outcome = retraining.retrain(settings, given, window_seconds, fresh, console.progress, settings.device)
+        outcome = retraining.retrain(settings, given, options, console.progress)
         console.say(outcome.summary)
         for reason in outcome.refusals:
             console.say(f"Refused: {reason}")
@@ -68,19 +70,6 @@ def retrain(
             print(outcome.version, flush=True)
         return not outcome.refusals
 
-    if every is None:
-        raise typer.Exit(0 if once() else REFUSED)
-    interval_seconds = max(_seconds(every), 1)
-    while True:
-        due = time.monotonic() + interval_seconds
-        try:
-            once()
-        except (ClickpriorError, OSError) as error:
-            console.say(f"Error: {error}")
-        time.sleep(max(0, due - time.monotonic()))
-
-
-def _seconds(duration: str) -> float:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", duration)):
-        raise InputError(f"{duration!r} is not a duration. Write it like 90s, 30m, 1h or 1d.")
-    return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}[match[2]]
+    if every:
+        repeat(once, every)
+    raise typer.Exit(0 if once() else REFUSED)

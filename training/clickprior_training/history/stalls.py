@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+from scipy.special import xlogy
 
 from clickprior.arrays import Array
 from clickprior_training.history.new_rows import Outline, Period
@@ -12,6 +13,11 @@ logger = logging.getLogger("clickprior")
 STALL_CLICKS = 15
 """A stream that should have had this many clicks, and had none, has stalled."""
 USUAL_ROWS = 200_000
+FALL_SHARE, LASTING_SECONDS = 0.25, 12 * 3600
+"""A click rate under this share of the usual one is taken for a fault, until clicks have kept coming for so long."""
+_IF_REAL = (
+    f"A real fall in the click rate is learnt once it has lasted {LASTING_SECONDS // 3600} hours, or with --force."
+)
 
 
 def silences(labels: Array, weights: Array, usual_rate: float) -> list[range]:
@@ -29,15 +35,34 @@ def stalled(labels: Array, weights: Array, usual_rate: float) -> list[str]:
     for silence in silences(labels, weights, usual_rate):
         if silence.stop == len(labels):
             quiet, expected = f"the last {len(silence):,} impressions", weights[silence.start :].sum() * usual_rate
-            return [f"the click stream has stalled: {quiet} have no clicks; {expected:,.0f} were due."]
+            stall = f"the click stream has stalled: {quiet} have no clicks; {expected:,.0f} were due."
+            return [f"{stall} {_IF_REAL}"]
         weights[silence.start : silence.stop] = 0
     clicks, expected = weights @ labels, float(weights.sum() * usual_rate)
-    if expected > 2 * STALL_CLICKS and clicks < expected / 4:
+    if expected > 2 * STALL_CLICKS and clicks < FALL_SHARE * expected:
         return [
-            f"the click stream has mostly stalled. There are {clicks:,.0f} new clicks, "
-            f"where about {expected:,.0f} were due."
+            f"the click stream has mostly stalled. There are {clicks:,.0f} new clicks, where about {expected:,.0f} "
+            f"were due. {_IF_REAL}"
         ]
     return []
+
+
+def allowing_for_a_fall(rows: Outline, usual_rate: float, however_short: bool) -> Outline:
+    """After a lasting fall in the click rate, rows weigh so much less that no more clicks are due than came."""
+    new = np.flatnonzero(rows.new)
+    clicks, due = (np.cumsum(each[new][::-1], dtype=float)[::-1] for each in (rows.label, rows.weight * usual_rate))
+    shares = clicks / np.maximum(due, 1e-12)
+    fallen = (shares < 2 * FALL_SHARE) & (clicks >= (1 if however_short else STALL_CLICKS))
+    evidence = np.where(fallen, xlogy(clicks, shares) - clicks + due, 0)  # that the rate has been lower since that row
+    if evidence.max(initial=0) < lag.LEAST_EVIDENCE:
+        return rows
+    first = int(evidence.argmax())
+    click_times = rows.time[new[first:]][rows.label[new[first:]]]
+    if click_times[-1] - click_times[0] < LASTING_SECONDS and not however_short:
+        return rows
+    weight = rows.weight.copy()
+    weight[new[first:]] *= shares[first]
+    return rows._replace(weight=weight)
 
 
 def click_gaps(rows: Outline, usual_rate: float) -> list[Period]:
