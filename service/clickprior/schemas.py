@@ -276,6 +276,7 @@ class ModelResponse(BaseModel):
 
 class CountExplanation(BaseModel):
     key: str
+    values: list[str | None] = Field([], description="Of the key's columns, in their order. Null if one is missing.")
     impressions: float | None = Field(description="Null if the store did not answer.")
     clicks: float | None
     prior: tuple[float, float] = Field(description="α and β.")
@@ -288,9 +289,25 @@ class Explanation(BaseModel):
     counts: list[CountExplanation]
 
 
+class Factor(BaseModel):
+    """One thing that moved a score."""
+
+    kind: Literal["attribute", "count"]
+    name: str = Field(description="A field such as `ad.topic`, a count's key, `history`, `time` or `position`.")
+    value: str | None
+    logit: float = Field(description="What it added to the score's logit.")
+
+
+class AdExplanation(Explanation):
+    factors: list[Factor] = Field(
+        [], description="Largest first. They lead from the logit of `base_score` to the ad's."
+    )
+
+
 class ExplainResponse(ScoreResponse):
+    base_score: float = Field(description="The score when nothing is known of the user, the context or the ad.")
     user: Explanation
-    ads: list[Explanation]
+    ads: list[AdExplanation]
 
 
 class Problem(BaseModel):

@@ -166,8 +166,8 @@ class Service:
         ignored = self._ignored(model, request, explained.batch.ads.ignored(explained.batch.ad_rows))
         gaps = find_gaps(explained.batch, explained.degraded).get(0, NO_GAPS)
         scored = Scored(model.version, explained.scores, explained.degraded, ignored, gaps)
-        user, ads = explain(explained)
-        return ExplainResponse(user=user, ads=ads, **scored.as_fields(request_id))
+        why = await explain(explained)
+        return ExplainResponse(**why._asdict(), **scored.as_fields(request_id))
 
     @property
     def _fields(self) -> Fields:

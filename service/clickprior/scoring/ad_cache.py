@@ -101,12 +101,16 @@ class AdCache:
             return []
         return list({name for row in self._ignored.keys() & rows.tolist() for name in self._ignored[row]})
 
-    def values(self, rows: Array) -> SideValues:
+    def attributes(self, rows: Array) -> list[Record]:
+        """As they were sent, with the rest from the catalogue."""
         stored = self.catalogue.stored
-        ads: list[dict[Source, Record]] = [
-            {"ad": catalogue.merged(catalogue.attributes(stored[entry]), self.sent[row])}
+        return [
+            catalogue.merged(catalogue.attributes(stored[entry]), self.sent[row])
             for row, entry in zip(rows.tolist(), self.entries[rows].tolist(), strict=True)
         ]
+
+    def values(self, rows: Array) -> SideValues:
+        ads: list[dict[Source, Record]] = [{"ad": ad} for ad in self.attributes(rows)]
         return self.model.features.ad_side.read(ads, stored=True)
 
     def encode(self, rows: Array) -> None:

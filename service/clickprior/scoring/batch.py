@@ -20,6 +20,7 @@ class Batch(NamedTuple):
     """The requests' ads are end to end."""
 
     requests: Sequence[ScoringRequest]
+    viewer_records: Sequence[Mapping[Source, Record]]  # what `viewers` was read from
     viewers: SideValues
     times: Array  # [requests]
     positions: Array | None  # [requests], if any has one
@@ -32,14 +33,15 @@ class Batch(NamedTuple):
     def of(cls, requests: Sequence[ScoringRequest], ads: AdCache) -> Self:
         """Raises `FieldError` for a value that the model cannot read."""
         features = ads.model.features
+        records: list[dict[Source, Record]] = [{"user": each.user, "context": each.context} for each in requests]
         try:
-            viewers = features.viewer_side.read([{"user": each.user, "context": each.context} for each in requests])
+            viewers = features.viewer_side.read(records)
         except FieldError as error:
             raise FieldError(error.problem, *error.where[1:]) from None
         times = np.array([request.time for request in requests], np.float64)
         candidates, pairs = _split_pairs(requests, features)
         owners = np.arange(len(requests)).repeat([len(request.ads) for request in requests])
-        return cls(requests, viewers, times, _positions(requests), ads, ads.rows(candidates), pairs, owners)
+        return cls(requests, records, viewers, times, _positions(requests), ads, ads.rows(candidates), pairs, owners)
 
     def incomplete_users(self) -> list[str]:
         """The ids of the users who were sent without some attribute that the model reads."""
@@ -53,7 +55,8 @@ class Batch(NamedTuple):
         for request in self.requests:
             stored = catalogue.parse_attributes(entries.get(as_text(request.user.get("id"))))
             viewers.append({"user": catalogue.merged(stored, request.user), "context": request.context})
-        return self._replace(viewers=self.ads.model.features.viewer_side.read(viewers, stored=True))
+        values = self.ads.model.features.viewer_side.read(viewers, stored=True)
+        return self._replace(viewer_records=viewers, viewers=values)
 
 
 def _positions(requests: Sequence[ScoringRequest]) -> Array | None:

@@ -1,34 +1,100 @@
-"""Why a request got its scores: each count's prior and posterior, and each id's share of VELF's prior."""
+"""Why a request got its scores: what moved each, each count's prior and posterior, and each id's share of its prior."""
 
+import asyncio
 import math
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 from clickprior.arrays import Array
-from clickprior.attributes.fields import Record
+from clickprior.attributes.fields import Record, Source
 from clickprior.attributes.values import as_text
 from clickprior.counts.cells import LIFETIME, lifetime_totals
-from clickprior.counts.keys import Keys, describe
+from clickprior.counts.keys import Key, Keys, describe
 from clickprior.features.counts import CountEncoder
-from clickprior.schemas import CountExplanation, Explanation
+from clickprior.schemas import AdExplanation, CountExplanation, Explanation, Factor
+from clickprior.scoring.attribution import POSITION, TIME, Attribution, Input, Revealer, attribute
+from clickprior.scoring.batch import Batch
 from clickprior.scoring.pipeline import ScoredBatch
 
+LEAST_LOGIT = 1e-6
+"""An input that moved a score by less is not listed."""
+Values = Mapping[Input, str | None]
 
-def explain(scored: ScoredBatch) -> tuple[Explanation, list[Explanation]]:
+
+class Explained(NamedTuple):
+    base_score: float
+    user: Explanation
+    ads: list[AdExplanation]
+
+
+async def explain(scored: ScoredBatch) -> Explained:
     """The user and the ads of a batch of one request."""
     batch, cells, model = scored.batch, scored.cells, scored.batch.ads.model
     assert cells is not None
     features = model.features
     user_gate, ad_gates = model.gates(batch.viewers, batch.ads.values(batch.ad_rows), scored.readings)
+    values = _values(batch)
+    attribution = await asyncio.to_thread(attribute, Revealer(scored))
+    user = Explanation(
+        id=as_text(batch.requests[0].user.get("id")),
+        prior_share=1 - user_gate[0],
+        counts=_counts(features.viewer_counts, features.keys, cells[:, 0], values[0]),
+    )
+    ads = [
+        AdExplanation(
+            id=as_text(batch.ads.sent[row].get("id")),
+            prior_share=1 - ad_gates[place],
+            counts=_counts(features.pair_counts, features.keys, cells[:, place], values[place]),
+            factors=_factors(attribution, place, values[place]),
+        )
+        for place, row in enumerate(batch.ad_rows)
+    ]
+    return Explained(1 / (1 + math.exp(-attribution.base_logit)), user, ads)
 
-    def one(party: Record, gate: float, encoder: CountEncoder, own: Array) -> Explanation:
-        party_id = as_text(party.get("id"))
-        return Explanation(id=party_id, prior_share=1 - gate, counts=_counts(encoder, features.keys, own))
 
-    sent = [batch.ads.sent[row] for row in batch.ad_rows]
-    ads = [one(ad, ad_gates[place], features.pair_counts, cells[:, place]) for place, ad in enumerate(sent)]
-    return one(batch.requests[0].user, user_gate[0], features.viewer_counts, cells[:, 0]), ads
+def _values(batch: Batch) -> list[Values]:
+    """For each ad, what the model was given, as text."""
+    request, features = batch.requests[0], batch.ads.model.features
+    columns = [column for side in features.spec.fields.sides for column in side.columns]
+    shared = {
+        TIME: f"{datetime.fromtimestamp(request.time, UTC):%a %H:%M} UTC",
+        POSITION: _text(request.position),
+    }
+    sent = request.ads.read(list(range(len(request.ads))))
+    found: list[Values] = []
+    for ad, candidate in zip(batch.ads.attributes(batch.ad_rows), sent, strict=True):
+        records: dict[Source, Record] = {**batch.viewer_records[0], "ad": ad, "pair": candidate.attributes}
+        values = {Input("attribute", str(each)): _text(records[each.source].get(each.name)) for each in columns}
+        for key in features.keys.names:
+            values[Input("count", describe(key))] = " × ".join(part or "–" for part in _of_key(key, values))
+        found.append(shared | values)
+    return found
 
 
-def _counts(encoder: CountEncoder, keys: Keys, cells: Array) -> list[CountExplanation]:
+def _text(value: object) -> str | None:
+    """A list is shown as its items, without their weights."""
+    if isinstance(value, list | dict):
+        return ", ".join(filter(None, map(_text, value))) or None
+    if isinstance(value, float) and not abs(value) < 2**53:  # a fine number, though no id
+        return repr(value)
+    return as_text(value) or None
+
+
+def _of_key(key: Key, values: Values) -> list[str | None]:
+    return [values.get(Input("attribute", name)) for name in key]
+
+
+def _factors(attribution: Attribution, place: int, values: Values) -> list[Factor]:
+    factors = [
+        Factor(kind=each.kind, name=each.name, value=values.get(each), logit=logits[place])
+        for each, logits in attribution.logits.items()
+        if abs(logits[place]) >= LEAST_LOGIT
+    ]
+    return sorted(factors, key=lambda factor: -abs(factor.logit))
+
+
+def _counts(encoder: CountEncoder, keys: Keys, cells: Array, values: Values) -> list[CountExplanation]:
     explained = []
     for prior in encoder.priors:
         key = keys.names.index(prior.key)
@@ -39,6 +105,7 @@ def _counts(encoder: CountEncoder, keys: Keys, cells: Array) -> list[CountExplan
         explained.append(
             CountExplanation(
                 key=describe(prior.key),
+                values=_of_key(prior.key, values),
                 impressions=impressions if known else None,
                 clicks=clicks if known else None,
                 prior=(prior.alpha, prior.beta),

@@ -10,6 +10,7 @@ import numpy as np
 from clickprior.arrays import Array, Floats
 from clickprior.counts import batch as batch_counts
 from clickprior.counts.counting import Readings
+from clickprior.features.inputs import PairCounts
 from clickprior.models.model import Model
 from clickprior.scoring.ad_cache import AdCache
 from clickprior.scoring.batch import Batch
@@ -24,6 +25,7 @@ WARM_SECONDS, WARM_ADS = 1.0, 32
 class ScoredBatch(NamedTuple):
     batch: Batch
     readings: Readings  # of the viewers
+    pair_counts: PairCounts
     cells: Array | None  # [keys, ads], if they were asked for
     scores: Floats
     degraded: bool
@@ -68,7 +70,7 @@ class Pipeline:
             "features": prepared - started - found.waited_seconds,
             "network": time.perf_counter() - prepared,
         }
-        return ScoredBatch(batch, readings, cells, scores, found.degraded, stage_seconds)
+        return ScoredBatch(batch, readings, pair_counts, cells, scores, found.degraded, stage_seconds)
 
     def _ad_cache(self, model: Model) -> AdCache:
         if self._catalogue.full:
