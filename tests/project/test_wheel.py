@@ -27,4 +27,4 @@ def test_the_wheel_serves_without_torch(home, monkeypatch):
     run("backfill", config, cwd=home)
     with Server(home) as server:
         assert len(server.score({"id": "u1"}, ["a1"])["scores"]) == 1
-        assert server.http.get("/status.js").is_success
+        assert server.http.get("/assets/status.js").is_success

@@ -5,17 +5,18 @@ import gc
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from importlib import metadata, resources
+from importlib import metadata
 from typing import Annotated, Any
 
 from fastapi import Body, FastAPI, HTTPException, Response
-from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from pydantic import GetPydanticSchema
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clickprior import schemas
+from clickprior.errors import Unavailable
+from clickprior.http import pages
 from clickprior.http.access import Access
 from clickprior.http.logs import request_id
 from clickprior.http.metrics import Metrics
@@ -23,7 +24,10 @@ from clickprior.http.route import Handler, JsonRoute, Parser, PlainRoute, RouteC
 from clickprior.scoring.request import ScoringRequest
 from clickprior.service import Service
 from clickprior.settings import Settings
+from clickprior.store import names
+from clickprior.store.base import Store
 
+STORE_PROBE_SECONDS = 0.5
 _AD = {"id": "a2", "topic": "3", "tags": ["3", "8"]}
 _VIEWER = {"user": {"id": "u1", "age": "2"}, "context": {"site": "1"}}
 _AS_SENT = GetPydanticSchema(lambda _, schema_of: schema_of(schemas.ScoreRequest))
@@ -45,7 +49,6 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     422: {"model": schemas.Invalid, "description": "A field is wrong, and nothing was done"},
     503: {"model": schemas.Refusal, "description": "Send it again after `Retry-After` seconds"},
 }
-_PAGE_POLICY = "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:"
 
 
 class _AnyId(PathConvertor):
@@ -120,7 +123,7 @@ def create_app(settings: Settings | None = None) -> App:
     _add_api(app, service)
     _add_catalogue(app, service)
     _add_probes(app, service, metrics)
-    _add_pages(app)
+    _add_pages(app, settings)
     return app
 
 
@@ -140,7 +143,7 @@ def _add_api(app: App, service: Service) -> None:
 
     @app.json_route("POST", "/explain", access=Access.SCORING_KEY, parse=ScoringRequest.parse)
     async def explain(body: Score) -> schemas.ExplainResponse:
-        """Scores, with each count's prior and posterior and each id's share of VELF's prior."""
+        """Scores, with what moved each, each count's prior and posterior, and each id's share of VELF's prior."""
         return await service.explain(body, request_id.get())
 
     @app.json_route("GET", "/model", access=Access.SCORING_KEY)
@@ -194,25 +197,44 @@ def _add_probes(app: App, service: Service, metrics: Metrics) -> None:
     )
     async def prometheus() -> Response:
         """Prometheus metrics, summed over this server's workers."""
-        content = metrics.render(await service.describe(), service.watch.behind, await service.backlog.measure())
+        model, store_up = await asyncio.gather(service.describe(), _answers(service.store))
+        content = metrics.render(model, store_up, service.watch.behind, await service.backlog.measure())
         return PlainTextResponse(content, media_type="text/plain; version=0.0.4")
 
 
-def _add_pages(app: App) -> None:
-    page = resources.files("clickprior.http")
+async def _answers(store: Store) -> bool:
+    try:
+        await asyncio.wait_for(store.read([names.METADATA]), STORE_PROBE_SECONDS)
+    except (Unavailable, TimeoutError):
+        return False
+    return True
 
+
+def _add_pages(app: App, settings: Settings) -> None:
     @app.plain_route("/", access=Access.PUBLIC, include_in_schema=False)
     async def status() -> Response:
-        return HTMLResponse((page / "status.html").read_bytes(), headers={"Content-Security-Policy": _PAGE_POLICY})
+        return pages.status()
 
-    @app.plain_route("/status.js", access=Access.PUBLIC, include_in_schema=False)
-    async def status_script() -> Response:
-        return Response((page / "status.js").read_bytes(), media_type="text/javascript")
+    @app.plain_route("/docs", access=Access.PUBLIC, include_in_schema=False)
+    async def docs() -> Response:
+        return pages.docs(app.title)
+
+    @app.plain_route("/assets/{name}", access=Access.PUBLIC, include_in_schema=False)
+    async def asset(name: str) -> Response:
+        return pages.asset(name)
 
     @app.plain_route("/openapi.json", access=Access.PUBLIC, include_in_schema=False)
     async def openapi() -> Response:
         return JSONResponse(app.openapi())
 
-    @app.plain_route("/docs", access=Access.PUBLIC, include_in_schema=False)
-    async def docs() -> Response:
-        return get_swagger_ui_html(openapi_url="/openapi.json", title=f"{app.title} - Swagger UI")
+    not_found = {"model": schemas.Refusal, "description": "The model store has no such report"}
+
+    @app.plain_route(
+        "/models/{version}/report",
+        access=Access.SCORING_KEY,
+        response_class=HTMLResponse,
+        responses={401: _REFUSALS[401], 403: _REFUSALS[403], 404: not_found, 503: _REFUSALS[503]},
+    )
+    async def report(version: str) -> Response:
+        """The report that training wrote for a version."""
+        return await asyncio.to_thread(pages.report, settings.model_store, version)

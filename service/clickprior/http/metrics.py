@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Counter, Metric, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
@@ -56,6 +56,13 @@ class Metrics:
         }
         # A Histogram takes one value at a time. Counters take a whole batch, and are read back as histograms.
         self._bins = Counter("bins", "", ["histogram", "label", "bin"], registry=self._registry)
+        started = Gauge(
+            "clickprior_start_time_seconds",
+            "When the server's counters began.",
+            registry=self._registry,
+            multiprocess_mode="min",
+        )
+        started.set_to_current_time()
         self._ignored_names: set[str] = set()
         for counter in [("shed_requests", "/score"), ("events", "accepted"), ("events", "duplicate")]:
             meter.counts[counter] += 0
@@ -86,10 +93,10 @@ class Metrics:
             measured.clear()
         meter.counts.clear()
 
-    def render(self, model: ModelResponse, store_behind: bool, tail: Waiting) -> bytes:
+    def render(self, model: ModelResponse, store_up: bool, store_behind: bool, tail: Waiting) -> bytes:
         self.report()
         source: Any = MultiProcessCollector(None) if "PROMETHEUS_MULTIPROC_DIR" in os.environ else self._registry
-        return generate_latest(_Collected([*source.collect(), *_upkeep(store_behind, tail)], model))
+        return generate_latest(_Collected([*source.collect(), *_upkeep(store_up, store_behind, tail)], model))
 
 
 class _Collected:
@@ -119,8 +126,9 @@ def _histograms(bins: Metric) -> Iterator[Metric]:
         yield family
 
 
-def _upkeep(store_behind: bool, tail: Waiting) -> Iterator[Metric]:
+def _upkeep(store_up: bool, store_behind: bool, tail: Waiting) -> Iterator[Metric]:
     age_seconds = max(time.time() - tail.since, 0) if tail.since else 0
+    yield GaugeMetricFamily("clickprior_store_up", "1 if the store answers.", int(store_up))
     yield GaugeMetricFamily("clickprior_store_behind", "1 if the store is emptied or behind.", int(store_behind))
     yield GaugeMetricFamily("clickprior_tail_bytes", "Logged events that wait to be folded.", tail.size_bytes)
     yield GaugeMetricFamily("clickprior_tail_age_seconds", "How long the oldest of them has waited.", age_seconds)

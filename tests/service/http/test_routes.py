@@ -22,7 +22,7 @@ def call(app, method, path, key="", **more):
 def test_every_route_has_declared_its_access(tmp_path):
     app = create_app(settings_in(tmp_path).model_copy(update={"api_key": "full"}))
     declared = {(method, route.path): route.access for route in app.routes for method in route.methods}
-    public = ["/", "/status.js", "/healthz", "/readyz", "/docs", "/openapi.json"]
+    public = ["/", "/assets/{name}", "/healthz", "/readyz", "/docs", "/openapi.json"]
     assert declared == {
         ("POST", "/events"): Access.API_KEY,
         ("PUT", "/ads"): Access.API_KEY,
@@ -32,6 +32,7 @@ def test_every_route_has_declared_its_access(tmp_path):
         ("POST", "/score"): Access.SCORING_KEY,
         ("POST", "/explain"): Access.SCORING_KEY,
         ("GET", "/model"): Access.SCORING_KEY,
+        ("GET", "/models/{version}/report"): Access.SCORING_KEY,
         ("GET", "/metrics"): Access.SCORING_KEY,
         **{("GET", path): Access.PUBLIC for path in public},
     }

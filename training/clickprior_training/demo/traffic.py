@@ -2,20 +2,24 @@
 
 import secrets
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import httpx
 import numpy as np
 
 from clickprior.client import Client
 from clickprior.errors import ClickpriorError
-from clickprior.schemas import Click, Impression
+from clickprior.schemas import Attributes, Click, Impression
 from clickprior_training.demo.simulator import DEMO, Simulator
 
 NEW_AD = {"id": "new-ad", "topic": "3", "format": "1"}
-NEW_AD_RATE = 0.12
+NEW_AD_RATE = 0.08
 """Far above what its attributes suggest, so that its score can be watched rising."""
+NEW_AD_EVERY = 25
+"""No model can foresee that rate, so the ad gets few visits, or its clicks would decide the version's calibration."""
 EXAMPLE = {
     "user": {"id": "u1", "age": "2"},
     "context": {"site": "1", "slot": "0", "hour": "12", "connection": "1"},
@@ -32,20 +36,33 @@ def wait_for(url: str) -> None:
         time.sleep(0.1)
 
 
-def send(url: str, key: str | None) -> None:
-    simulator, random = Simulator(replace(DEMO, end_time=time.time())), np.random.default_rng()
+class Visit(NamedTuple):
+    user: Attributes
+    context: Attributes
+    ad: str
+    probability: float  # the truth
+
+
+def visits(end_time: float, random: np.random.Generator) -> Iterator[Visit]:
+    simulator = Simulator(replace(DEMO, end_time=end_time))
     users = {user["id"]: user for user in simulator.users.rename({"user_id": "id"}).iter_rows(named=True)}
+    while True:
+        rows = simulator.latest(random, 1000).sample(fraction=1, shuffle=True, seed=int(random.integers(2**32)))
+        for number, row in enumerate(rows.iter_rows(named=True)):
+            context = {name: row[name] for name in EXAMPLE["context"]}
+            visit = Visit(users[row["user_id"]], context, row["ad_id"], row["probability"])
+            yield visit if number % NEW_AD_EVERY else visit._replace(ad=NEW_AD["id"], probability=NEW_AD_RATE)
+
+
+def send(url: str, key: str | None) -> None:
+    random = np.random.default_rng()
     with Client(url, key) as client, suppress(ClickpriorError):
         client.put_ads([NEW_AD])
-        while True:
-            visits = simulator.latest(random, VISITS_PER_SECOND * 40).sample(fraction=1, shuffle=True)
-            for number, visit in enumerate(visits.iter_rows(named=True)):
-                ad, rate = (NEW_AD["id"], NEW_AD_RATE) if number % 10 == 0 else (visit["ad_id"], visit["probability"])
-                user = users[visit["user_id"]]
-                context = {name: visit[name] for name in ("site", "slot", "hour", "connection")}
-                event_id = secrets.token_hex(8)
-                events: list[Impression | Click] = [client.score(user, [ad], context).impression(0, event_id)]
-                if random.random() < rate:
-                    events.append(Click(type="click", id=event_id))
-                client.send(events)
-                time.sleep(1 / VISITS_PER_SECOND)
+        for visit in visits(time.time(), random):
+            event_id = secrets.token_hex(8)
+            answer = client.score(visit.user, [visit.ad], visit.context)
+            events: list[Impression | Click] = [answer.impression(0, event_id)]
+            if random.random() < visit.probability:
+                events.append(Click(type="click", id=event_id))
+            client.send(events)
+            time.sleep(1 / VISITS_PER_SECOND)
