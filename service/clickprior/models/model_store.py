@@ -1,12 +1,10 @@
 """The folder of versions, and the pointer that says which are in use."""
 
 import re
-import secrets
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -112,7 +110,7 @@ class ModelStore:
 
     def publish(self, folder: Path) -> str:
         """One rename on a disk. In object storage the manifest goes last, and a version is nothing without it."""
-        version = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        version = folder.name
         paths = sorted(folder.iterdir(), key=lambda path: path.name == MANIFEST)
         if self._local:
             for path in [*paths, folder]:

@@ -2,9 +2,11 @@
 
 import logging
 import os
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from clickprior.models.manifest import METRICS, REPORT, Lineage, Manifest
 from clickprior.models.model import Model
@@ -20,7 +22,7 @@ from clickprior_training.replay import survey
 def as_candidate(
     fitting: Fitting, metrics: Metrics, models: ModelStore, parent: Model | None = None, lineage: Lineage | None = None
 ) -> Iterator[Model]:
-    """The version in a draft folder, loaded and equal to torch."""
+    """The version in a draft folder, loaded and equal to torch. The folder has the name that it is published under."""
     learner, dataset = fitting.learner, fitting.dataset
     learnt_until = dataset.log.time_of(fitting.learnt_stop - 1)
     manifest = Manifest(
@@ -34,7 +36,9 @@ def as_candidate(
         position_terms=learner.slot_terms,
         missing_shares=survey.missing_shares(learner.features.spec.fields, dataset.chunks(dataset.train)),
     )
-    with models.draft() as folder:
+    version = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    with models.draft() as draft:
+        folder = draft.rename(draft.with_name(version))
         export.export(learner, folder, dataset.validation_window)
         manifest.checksums = dict.fromkeys(os.listdir(folder), "")  # loading needs only the names
         export.verify(learner, Model("exact", manifest, folder), dataset.validation_window)
