@@ -1,5 +1,6 @@
 """The commands that score a log offline, and publish nothing."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,25 +8,86 @@ import typer
 from pydantic import ConfigDict, TypeAdapter
 
 from clickprior.cli.options import ConfigPath, with_settings
+from clickprior.cli.repeating import duration_seconds
 from clickprior.settings import Settings
 
 
-@with_settings()
+@with_settings("event_log", "dedupe_hours")
+def evaluate(
+    settings: Settings,
+    config: Annotated[
+        Path | None, typer.Argument(help="A log's config. Without it: the history's rows that no version has learnt.")
+    ] = None,
+    version: Annotated[
+        list[str] | None, typer.Option(help="Judge this version, not the live one. May be repeated.")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Also give the figures for each value of this column. May be repeated."),
+    ] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Compare with another model's scores in this column.")
+    ] = None,
+    window: Annotated[
+        str, typer.Option(help="For the history: how long after its impression a click still makes it a click.")
+    ] = "1h",
+    out: Annotated[Path | None, typer.Option(help="Also write every figure as JSON.")] = None,
+    report: Annotated[Path, typer.Option(help="The HTML report to write.")] = Path("evaluation.html"),
+) -> None:
+    """Judge versions on the same rows, of a log or of the history. Nothing is published."""
+    from clickprior.cli import console
+    from clickprior.models.loader import borrowed
+    from clickprior.models.model_store import ModelStore
+    from clickprior_training.evaluate.report import render_evaluation
+    from clickprior_training.init.drafting import read_config
+    from clickprior_training.judging import sources
+    from clickprior_training.judging.judge import judge
+
+    window_seconds, question = duration_seconds(window), sources.Question(by or (), against)
+    for path in filter(None, (out, report)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    store = ModelStore(settings.model_store)
+    with ExitStack() as stack:
+        models = [stack.enter_context(borrowed(store, name)) for name in dict.fromkeys(version or [""])]
+        if config:
+            source = sources.from_log(settings, read_config(config), question)
+        else:
+            source = sources.from_history(settings, models, window_seconds, question)
+        evaluation = judge(source, models, question, console.progress)
+
+    console.comparison("Slice", [evaluation.overall])
+    for column, groups in evaluation.by.items():
+        console.comparison(column, groups)
+    if len(evaluation.overall.models) > 1:
+        console.say("Δ is against the first model, by a paired bootstrap over users.")
+    for line in (*evaluation.notices, *evaluation.verdicts):
+        console.say(line)
+    if out:
+        out.write_text(evaluation.model_dump_json(indent=1), "utf-8")
+    report.write_text(render_evaluation(evaluation), "utf-8")
+    console.say(f"Report: {report}")
+
+
+@with_settings("event_log")
 def predict(
     settings: Settings,
     config: ConfigPath,
     out: Annotated[Path, typer.Option(help="The Parquet file to write: a column `score`, in the log's row order.")],
     version: Annotated[str | None, typer.Option(help="Use this version, not the live one.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy this column beside `score`. May be repeated.")
+    ] = None,
 ) -> None:
-    """Score each row of a log with the counts that it would have seen."""
+    """Score each row of a log with the counts that it would have seen, starting from the history's."""
     from clickprior.cli import console
     from clickprior.models.loader import borrowed
     from clickprior.models.model_store import ModelStore
+    from clickprior_training.history.table import History
     from clickprior_training.init.drafting import read_config
     from clickprior_training.predict import predict as predict_log
 
     with borrowed(ModelStore(settings.model_store), version) as model:
-        rows = predict_log(read_config(config), model, out, console.progress)
+        rows = predict_log(read_config(config), model, out, console.progress, History.of(settings), keep or ())
     console.say(f"Wrote {rows:,} scores from version {model.version} to {out}.")
 
 

@@ -26,6 +26,10 @@ EVALUATED_ROWS = 1_000_000
 """More test rows than this are thinned evenly."""
 WARM_ROWS = 10
 """An id with this many training rows is warm, one with fewer is infrequent, and one with none is new."""
+HANDFUL = 30
+"""A figure from fewer users or clicks than this is mostly chance, and says so."""
+Reliability = list[tuple[float, float, int]]
+"""The predicted rate, the observed rate and the rows of equal groups, by score."""
 
 
 class Predictions(NamedTuple):
@@ -48,6 +52,7 @@ class Slice(BaseModel):
     log_loss: float | None = None
     normalised_entropy: float | None = None  # log loss over that of the slice's own constant rate
     calibration: float | None = None  # predicted over observed clicks
+    too_few: bool = True  # clicks or users, for any figure to be trusted
     note: str = ""
 
 
@@ -56,7 +61,7 @@ class Metrics(BaseModel):
     rows: dict[str, int]
     slices: dict[str, Slice]
     without_store: dict[str, Slice] = {}  # degraded scores, on a sample
-    reliability: list[tuple[float, float, int]] = []  # predicted, observed and rows, by score
+    reliability: Reliability = []
     importance: dict[str, float] = {}
     curve: list[CurvePoint] = []
     int8: str = ""  # whether it was used, and why
@@ -73,26 +78,48 @@ def measure(predictions: Predictions) -> Slice:
         return result.model_copy(update={"note": f"one class: {'only' if result.clicks else 'no'} clicks"})
     rate = np.average(predictions.label, weights=predictions.weight)
     result.auc = float(roc_auc_score(predictions.label, predictions.probability, sample_weight=predictions.weight))
-    result.user_auc = _user_auc(predictions)
+    users = _user_aucs(predictions)
+    if users.height:
+        result.user_auc = float(np.average(users["auc"], weights=users["shown"]))
     result.normalised_entropy = float(-result.log_loss / (xlogy(rate, rate) + xlogy(1 - rate, 1 - rate)))
     result.calibration = float(np.average(predictions.probability, weights=predictions.weight) / rate)
+    if scarce := _scarcity(predictions):
+        return result.model_copy(update={"note": f"too few to tell: {scarce}"})
+    result.too_few = False
+    if 0 < users.height < HANDFUL:
+        result.note = f"per-user AUC is from only {_counted(users.height, 'user')}"
     return result
 
 
-def _user_auc(predictions: Predictions) -> float | None:
+def _scarcity(predictions: Predictions) -> str:
+    """What there is only a handful of, if anything. A row without a user counts as a user of its own."""
+    for name, label in (("click", 1), ("non-click", 0)):
+        users = predictions.user[predictions.label == label]
+        distinct = len(np.unique(users[users != 0])) + int(np.count_nonzero(users == 0))
+        if distinct < HANDFUL:
+            origin = f" from {_counted(distinct, 'user')}" if users.any() else ""
+            return _counted(len(users), name) + origin
+    return ""
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _user_aucs(predictions: Predictions) -> pl.DataFrame:
+    """The `auc` and the rows `shown` of each user who has both a click and a non-click."""
     rows = pl.DataFrame(
         {"user": predictions.user, "label": predictions.label.astype(float), "score": predictions.probability}
     )
     clicks, shown = pl.col("label").sum(), pl.len().cast(pl.Float64)
     above = (pl.col("rank") * pl.col("label")).sum() - clicks * (clicks + 1) / 2
-    users = (
+    return (
         rows.filter(pl.col("user") != 0)
         .with_columns(rank=pl.col("score").rank().over("user"))
         .group_by("user", maintain_order=True)
         .agg(auc=above / (clicks * (shown - clicks)), shown=shown)
         .filter(pl.col("auc").is_finite())
     )
-    return float(np.average(users["auc"], weights=users["shown"])) if users.height else None
 
 
 def predictions_of(rows: Rows, probability: Array) -> Predictions:
@@ -120,9 +147,19 @@ def slices(predictions: Predictions, dataset: Dataset) -> dict[str, Slice]:
     return measured
 
 
+def reliability(predictions: Predictions) -> Reliability:
+    count = min(max(int(predictions.label.sum()) // 50, 2), 15)
+    groups = []
+    for rows in np.array_split(np.argsort(predictions.probability), count):
+        group = take(predictions, rows)
+        if group.weight.any():
+            predicted, observed = np.average([group.probability, group.label], 1, group.weight).tolist()
+            groups.append((predicted, observed, len(rows)))
+    return groups
+
+
 def evaluate(learner: Learner, dataset: Dataset) -> Metrics:
     predictions = held_out(learner, dataset)
-    bins = np.array_split(np.argsort(predictions.probability), min(max(int(predictions.label.sum()) // 50, 2), 15))
     return Metrics(
         evaluated_on="test" if dataset.test else "validation",
         rows={
@@ -132,16 +169,7 @@ def evaluate(learner: Learner, dataset: Dataset) -> Metrics:
         },
         slices=slices(predictions, dataset),
         without_store=_without_store(learner, dataset),
-        reliability=[
-            (
-                *np.average(
-                    [predictions.probability[rows], predictions.label[rows]], 1, predictions.weight[rows]
-                ).tolist(),
-                len(rows),
-            )
-            for rows in bins
-            if predictions.weight[rows].any()
-        ],
+        reliability=reliability(predictions),
         importance=_importance(learner, dataset.validation_window),
     )
 

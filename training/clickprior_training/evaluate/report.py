@@ -1,7 +1,6 @@
-"""A version's report: one HTML file that loads nothing else."""
+"""The reports of a training and of an evaluation: each is one HTML file that loads nothing else."""
 
 from collections.abc import Sequence
-from importlib import resources
 from typing import NamedTuple
 
 import jinja2
@@ -10,7 +9,9 @@ from scipy import special
 
 from clickprior.features.counts import Prior
 from clickprior.models.manifest import Manifest
-from clickprior_training.evaluate.evaluation import WARM_ROWS, Metrics
+from clickprior_training.evaluate.comparison import Evaluation
+from clickprior_training.evaluate.evaluation import WARM_ROWS, Metrics, Reliability
+from clickprior_training.logs.times import moment
 
 Line = Sequence[tuple[float, float]]
 
@@ -41,21 +42,39 @@ def _density(prior: Prior, widest: float) -> Chart:
     return chart({"": [(0, 0), *zip(edges[:-1] + edges[1] / 2, masses, strict=True), (widest, 0)]}, ".1%", "")
 
 
-def render(manifest: Manifest, metrics: Metrics) -> str:
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(resources.files(__package__).joinpath("report.html").read_text("utf-8"))
-    scored = [(predicted, observed) for predicted, observed, _ in metrics.reliability]
-    top, priors = float(np.max(scored, initial=0)), manifest.features.priors
+def _reliability(groups: Reliability) -> Chart:
+    scored = [(predicted, observed) for predicted, observed, _ in groups]
+    top = float(np.max(scored, initial=0))
+    return chart({"model": scored, "perfect": [(0, 0), (top, top)]}, ".1%", ".1%")
+
+
+def _template(name: str) -> jinja2.Template:
+    loader = jinja2.PackageLoader("clickprior_training", "evaluate")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["moment"] = moment
+    return environment.get_template(name)
+
+
+def render_evaluation(evaluation: Evaluation) -> str:
+    charts = {name: _reliability(groups) for name, groups in evaluation.reliability.items()}
+    return _template("comparison.html").render(evaluation=evaluation, reliability=charts)
+
+
+def render(version: str, manifest: Manifest, metrics: Metrics) -> str:
+    priors = manifest.features.priors
+    losses = [point.validation_loss for point in metrics.curve]
     widest = max((special.betaincinv(prior.alpha, prior.beta, 0.995) for prior in priors), default=1)
     curves = {
         "validation": [(point.epochs, point.validation_loss) for point in metrics.curve],
         "training": [(point.epochs, point.training_loss) for point in metrics.curve],
     }
-    return template.render(
+    return _template("report.html").render(
+        version=version,
         manifest=manifest,
         metrics=metrics,
         warm_rows=WARM_ROWS,
-        reliability=chart({"model": scored, "perfect": [(0, 0), (top, top)]}, ".1%", ".1%"),
+        reliability=_reliability(metrics.reliability),
+        kept=losses.index(min(losses)) if losses else None,
         learning=chart(dict(curves), ".1f", ".4f"),
         priors=[(prior, _density(prior, widest)) for prior in priors],
     )

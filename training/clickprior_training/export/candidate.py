@@ -48,6 +48,6 @@ def as_candidate(
             metrics.int8 = quantise(manifest, folder, dataset.validation_window)
             logging.getLogger("clickprior").info("%s", metrics.int8)
         (folder / METRICS).write_text(metrics.model_dump_json(indent=1))
-        (folder / REPORT).write_text(report.render(manifest, metrics), "utf-8")
+        (folder / REPORT).write_text(report.render(version, manifest, metrics), "utf-8")
         manifest.write(folder)
         yield Model("candidate", manifest, folder)

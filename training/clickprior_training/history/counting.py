@@ -1,7 +1,7 @@
 """The counts that follow from the history, at any moment: a snapshot, and what came after it."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
@@ -39,6 +39,28 @@ def opening(history: History, keys: Keys, time: float, progress: Progress = quie
     tallies = (as_tallies(with_cells(frame, keys.names), keys.names) for frame in rows)
     late_clicks = list(_arrivals(tallies, Cut(time, history.batch), math.inf))
     return Opening(counts_before(history, keys, time, progress, keep_for="replay"), late_clicks)
+
+
+def opening_as_served(
+    history: History,
+    keys: Keys,
+    time: float,
+    unseen_seconds: float,
+    is_replayed: Callable[[pl.DataFrame], Array],
+    progress: Progress = quiet,
+) -> Opening:
+    """As `opening`, but it writes nothing, and the events of the last `unseen_seconds` are still to arrive.
+
+    Of those, it leaves out the rows that the replay has under a slightly later time.
+    """
+    seen = time - unseen_seconds
+    waiting = (pl.col("time") < time) & (pl.max_horizontal("time", "click_time") >= seen)
+    among = (pl.col("min.time") < time) & (pl.max_horizontal("max.time", "max.click_time") >= seen)
+    rows = history.in_time_order(waiting, [*columns_for(keys.names), "user_id", "ad_id"], among)
+    others = (frame.filter(~is_replayed(frame)) for frame in rows)
+    tallies = (as_tallies(with_cells(frame, keys.names), keys.names) for frame in others if frame.height)
+    arriving = list(_arrivals(tallies, Cut(seen, history.batch), math.inf))
+    return Opening(counts_before(history, keys, seen, progress), arriving)
 
 
 def all_counts(history: History, keys: Sequence[Key], progress: Progress = quiet) -> Counts:

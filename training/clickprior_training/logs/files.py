@@ -114,15 +114,15 @@ class File:
             raise InputError(f"{self.path}: has {len(matches)} columns called {name!r}. Rename all but one.")
         return matches[0] if matches else None
 
-    def require(self, name: str, beside: "File | None" = None) -> str:
-        """`beside` is the side table that might have had it."""
+    def require(self, name: str, *beside: "File") -> str:
+        """`beside` are the side tables that might have had it."""
         if (own := self.spelling(name)) is None:
-            known = self.names + (beside.names if beside else [])
+            known = self.names + [other for table in beside for other in table.names]
             near = get_close_matches(name, known, n=2)
             hint = f"Did you mean {' or '.join(map(repr, near))}?" if near else f"The columns are {known[:60]}."
             if any(re.fullmatch(r"[\d.]+", other) for other in self.names):
                 hint += " If it has no header, name them in [log] columns."
-            nor = f", nor has {beside.path}" if beside else ""
+            nor = "".join(f", nor has {table.path}" for table in beside)
             raise InputError(f"{self.path}: has no column {name!r}{nor}. {hint}")
         return own
 

@@ -1,7 +1,6 @@
 """The tail of an export whose clicks have not all come yet. Learnt from, it would teach that nobody clicks any more."""
 
 import logging
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy.special import xlogy
 
 from clickprior.arrays import Array
 from clickprior_training.logs.sorted_log import RUN_ROWS, SortedLog
+from clickprior_training.logs.times import moment
 
 logger = logging.getLogger("clickprior")
 BINS = 1000
@@ -33,16 +33,20 @@ class Bins(NamedTuple):
     clicks: Array
 
 
-def drop_lagging_tail(log: SortedLog) -> None:
+def complete_rows(log: SortedLog) -> int:
     """A log without times is one bin, and is left whole: its end cannot be told from that of a log sorted by label."""
     bins = _bins(log)
-    kept = int(bins.rows[: complete_bins(bins)].sum())
+    return int(bins.rows[: complete_bins(bins)].sum())
+
+
+def drop_lagging_tail(log: SortedLog) -> None:
+    kept = complete_rows(log)
     if kept < log.size:
         logger.warning(
-            "The newest %s rows, from %s UTC on, have few or no clicks yet, as in a lagging export. "
+            "The newest %s rows, from %s on, have few or no clicks yet, as in a lagging export. "
             "They are not learnt from, validated on or calibrated on.",
             f"{log.size - kept:,}",
-            f"{datetime.fromtimestamp(log.time_of(kept), UTC):%Y-%m-%d %H:%M:%S}",
+            moment(log.time_of(kept)),
         )
         log.truncate(kept)
 

@@ -49,7 +49,7 @@ class LogReader:
             for source, name in attributes:
                 table = self.tables.get(source)
                 if not (table and name in table.names):
-                    file.require(name, table.frame.file if table else None)
+                    file.require(name, *([table.frame.file] if table else []))
             for frame in file.frames({*needed, *(name for _, name in attributes if file.spelling(name))}):
                 yield frame, self._rows(frame)
                 count += frame.rows.height

@@ -104,3 +104,7 @@ def _compact_format(frame: Frame, column: str, text: pl.Series, numbers: pl.Seri
         problem = f"may be a spreadsheet's day number. Save it as a date. {_SET_FORMAT} 'seconds' if it is not one."
         frame.refuse(column, first, problem)
     return found[0] if found else ""
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"

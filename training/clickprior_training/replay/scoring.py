@@ -23,12 +23,15 @@ def for_model(config: Config, model: Model) -> Config:
     return config.changed({**model.features.spec.fields.model_dump(), "counts": {"keys": []}})
 
 
+def reads_counts(model: Model) -> bool:
+    return bool(model.features.spec.priors or model.features.spec.history)
+
+
 def replayed(
     model: Model, log: SortedLog, rows: range, delay_seconds: float, opening: Opening | None = None
 ) -> Iterator[Window]:
     """These rows, with the counts that the model reads."""
-    spec = model.features.spec
-    read_keys = spec.keys if spec.priors or spec.history else []
+    read_keys = model.features.spec.keys if reads_counts(model) else []
     replay = Replay(log, model.features.keys, delay_seconds, read_keys=read_keys, opening=opening)
     return replay.windows(rows.start, rows.stop, WINDOW_ROWS)
 
