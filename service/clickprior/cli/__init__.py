@@ -6,7 +6,7 @@ it runs, so that `--help` is quick.
 May import: `counts`, `http`, `models`, `store`,
 `clickprior_training.backfill`, `clickprior_training.compare`, `clickprior_training.demo`, `clickprior_training.fit`,
 `clickprior_training.history`, `clickprior_training.init`, `clickprior_training.migrate`,
-`clickprior_training.evaluate`, `clickprior_training.judging`,
+`clickprior_training.evaluate`, `clickprior_training.appraisal`,
 `clickprior_training.predict`, `clickprior_training.prepare`,
 `clickprior_training.retrain`, `clickprior_training.train`, `rich`, `typer`.
 """

@@ -38,10 +38,10 @@ def evaluate(
     from clickprior.cli import console
     from clickprior.models.loader import borrowed
     from clickprior.models.model_store import ModelStore
+    from clickprior_training.appraisal import sources
+    from clickprior_training.appraisal.judge import judge
     from clickprior_training.evaluate.report import render_evaluation
     from clickprior_training.init.drafting import read_config
-    from clickprior_training.judging import sources
-    from clickprior_training.judging.judge import judge
 
     window_seconds, question = duration_seconds(window), sources.Question(by or (), against)
     for path in filter(None, (out, report)):

@@ -33,7 +33,7 @@ class Estimate(BaseModel):
     high: float
 
     def __str__(self) -> str:
-        return f"{self.value:+.4f} ({self.low:+.4f} to {self.high:+.4f})"
+        return f"{self.value:+.5f} ({self.low:+.5f} to {self.high:+.5f})"
 
 
 class Figures(Slice):

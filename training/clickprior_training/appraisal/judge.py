@@ -9,11 +9,11 @@ import numpy as np
 from clickprior.arrays import Array, take
 from clickprior.errors import InputError
 from clickprior.models.model import Model
+from clickprior_training.appraisal.sources import Question, Source
 from clickprior_training.config import Config
 from clickprior_training.evaluate.comparison import Contender, Evaluation, Group, compare, verdicts
 from clickprior_training.evaluate.evaluation import Predictions, reliability, served_predictions
 from clickprior_training.evaluate.grouping import groups
-from clickprior_training.judging.sources import Question, Source
 from clickprior_training.logs.lag import complete_rows
 from clickprior_training.logs.sorted_log import RUN_ROWS, SortedLog
 from clickprior_training.logs.times import moment
