@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import contextmanager
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")  # a kernel that leaves its arrays raises, in every test
@@ -98,19 +99,32 @@ def server(trained, tmp_path_factory):
             yield running
 
 
-@pytest.fixture
-def page():
-    """A page in real Chromium. `page.problems` collects its errors."""
+@contextmanager
+def chromium():
+    """While it runs, its thread cannot call `asyncio.run`."""
     from playwright.sync_api import sync_playwright
 
-    if not (chromium := program("chromium") or program("google-chrome")):
+    if not (path := program("chromium") or program("google-chrome")):
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
-        opened = browser.new_page()
-        opened.problems, opened.urls = [], []
-        opened.on("pageerror", lambda error: opened.problems.append(error))
-        opened.on("dialog", lambda dialog: (opened.problems.append(dialog.message), dialog.dismiss()))
-        opened.on("request", lambda request: opened.urls.append(request.url))
-        yield opened
-        browser.close()
+        launched = playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    """A page in real Chromium. `page.problems` collects its errors."""
+    opened = browser.new_page()
+    opened.problems, opened.urls = [], []
+    opened.on("pageerror", lambda error: opened.problems.append(error))
+    opened.on("dialog", lambda dialog: (opened.problems.append(dialog.message), dialog.dismiss()))
+    opened.on("request", lambda request: opened.urls.append(request.url))
+    yield opened
+    opened.close()

@@ -76,10 +76,15 @@ def test_the_status_page(home, page):
     with serving(home, CLICKPRIOR_API_KEY="sesame") as server:
         version = server.http.get("/readyz").json()["model_version"]
         page.goto(server.url)
-        page.get_by_label("API key").fill("sesame")
+        page.get_by_text("This service needs a key").wait_for()
         assert version not in page.inner_text("body")
+        page.keyboard.type("wrong\n")  # into the field, which has the focus
+        page.get_by_text("That key is wrong").wait_for()
+        page.get_by_placeholder("API key").fill("sesame")
         page.get_by_role("button", name="Unlock").click()
-        page.get_by_text(version).wait_for()
+        with page.expect_popup() as report:
+            page.get_by_role("link", name=version).click()
+        report.value.locator("svg").first.wait_for()
         page.get_by_label("Request").fill(json.dumps({"user": {"id": markup, markup: 1}, "ads": ["a1", markup]}))
         page.get_by_role("button", name="Score").click()
         page.get_by_text(f"User {markup}").wait_for()
@@ -99,6 +104,7 @@ def test_gauges_show_a_tail_that_waits_and_a_store_that_is_emptied(home):
         return [float(found[f"clickprior_{name}"]) > 0 for name in ("store_behind", "tail_bytes", "tail_age_seconds")]
 
     with Redis(home) as redis, serving(home, redis.url) as server:
+        wait_until(lambda: metric(server, "store_up") == 1)
         assert gauges() == [False, False, False]
         server.send([impression(1)])
         redis.client.flushall()
@@ -106,3 +112,5 @@ def test_gauges_show_a_tail_that_waits_and_a_store_that_is_emptied(home):
         backfill(None, settings_in(home, redis.url))
         wait_until(lambda: gauges() == [False, False, False])
         assert not server.score({}, ["a1"])["degraded"]
+        redis.kill()
+        assert "clickprior_store_up 0.0" in server.http.get("/metrics").text

@@ -1,5 +1,6 @@
 """The demo's visitors: the simulated world, carried on against the running service."""
 
+import itertools
 import secrets
 import time
 from collections.abc import Iterator
@@ -26,6 +27,11 @@ EXAMPLE = {
     "ads": ["a1", "a2", NEW_AD["id"]],
 }
 VISITS_PER_SECOND = 25
+HOUR_VISITS, AUDIENCE_HOURS = 1000, 3
+"""The world's last hour is played again and again, and after this many times the users give way to strangers like them.
+
+Otherwise they would meet the same few ads far more often than in the log, and be scored as tired of them.
+"""
 
 
 def wait_for(url: str) -> None:
@@ -46,11 +52,15 @@ class Visit(NamedTuple):
 def visits(end_time: float, random: np.random.Generator) -> Iterator[Visit]:
     simulator = Simulator(replace(DEMO, end_time=end_time))
     users = {user["id"]: user for user in simulator.users.rename({"user_id": "id"}).iter_rows(named=True)}
-    while True:
-        rows = simulator.latest(random, 1000).sample(fraction=1, shuffle=True, seed=int(random.integers(2**32)))
-        for number, row in enumerate(rows.iter_rows(named=True)):
-            context = {name: row[name] for name in EXAMPLE["context"]}
-            visit = Visit(users[row["user_id"]], context, row["ad_id"], row["probability"])
+    for audience in itertools.count():
+        frames = [simulator.latest(random, HOUR_VISITS) for _ in range(AUDIENCE_HOURS)]
+        rows = (row for frame in frames for row in frame.iter_rows(named=True))
+        for number, row in enumerate(rows):
+            user = users[row["user_id"]]
+            if audience:
+                user = user | {"id": f"{user['id']}-{audience}"}
+            context = {name: row[name] for name in ("site", "slot", "hour", "connection")}
+            visit = Visit(user, context, row["ad_id"], row["probability"])
             yield visit if number % NEW_AD_EVERY else visit._replace(ad=NEW_AD["id"], probability=NEW_AD_RATE)
 
 
