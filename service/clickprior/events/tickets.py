@@ -82,7 +82,7 @@ class Tickets:
         raise Unavailable("Other writers keep sending the same events.")
 
     async def _entries(self, impressions: Sequence[Event]) -> dict[str, list[_Entry]]:
-        entries = defaultdict(list)
+        entries: dict[str, list[_Entry]] = defaultdict(list)
         for trial in self._running:
             trial_id = trial.id
             if trial.role == "shadow":

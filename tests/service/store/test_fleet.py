@@ -147,13 +147,7 @@ def s3(tmp_path):
         yield keys | places | {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}, system
 
 
-def test_racing_changes_of_the_pointer_on_object_storage(s3, monkeypatch):
-    for name, value in s3[0].items():
-        monkeypatch.setenv(name, value)
-    assert_no_change_is_lost("s3://ctr/raced")
-
-
-def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
+def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3, monkeypatch):
     environment, system = s3
     config = log.part(tmp_path, log.rows.head(19_200), "[training]\nmax_epochs = 1\n")
     system.put(str(tmp_path / "impressions.parquet"), "ctr/clicks/day-1.parquet")
@@ -185,3 +179,6 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
             before = len(system.find("ctr/log/events"))
             assert tally(two.send([impression(number) for number in range(10_000)])) == (10_000, 0)
             assert len(system.find("ctr/log/events")) == before + 1
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert_no_change_is_lost("s3://ctr/raced")
