@@ -143,7 +143,7 @@ def test_without_a_log_the_historys_unlearnt_and_closed_rows_are_judged(log, hom
     ):
         (own,), (expected,) = own["models"].values(), expected["models"].values()
         assert (own["rows"], own["log_loss"]) == (expected["rows"], pytest.approx(expected["log_loss"]))
-    assert found["notices"][0].startswith("1 impressions are left out")
+    assert found["notices"][0] == "Impressions whose 60 s window for a click is open are left out: 1."
 
     arms = figures(command, "--by", "arm", "--window", "0s")[0]["by"]["arm"]
     assert [(arm["name"], *(own["rows"] for own in arm["models"].values())) for arm in arms] == [

@@ -76,7 +76,7 @@ def from_history(settings: Settings, models: Sequence[Model], window_seconds: fl
     with reaching(history.url):
         newer = history.rows().filter(pl.col("time") >= start)
         rows, still_open = newer.select(pl.len(), (pl.col("time") >= stop).sum()).collect().row(0)
-    waiting = f"{still_open:,} impressions are left out, since their {window_seconds:g} s window for a click is open."
+    waiting = f"Impressions whose {window_seconds:,.0f} s window for a click is open are left out: {still_open:,}."
     if rows == still_open:
         raise InputError(
             f"The history has nothing to judge after {moment(start)}, up to which version {newest.version} has learnt. "
