@@ -3,13 +3,13 @@
 import doctest
 from functools import reduce
 
-from clickprior.migration.catalogue import upgraded
 from hypothesis import given
 from hypothesis import strategies as st
 
 from clickprior.store import catalogue, entries, with_store
 from clickprior.store.catalogue import USERS
 from clickprior.store.entries import Dating, Entry, Fact, merge
+from clickprior_training.migration.catalogue import as_entry
 from tests.conftest import settings_in
 
 TIMES, NAMES = st.sampled_from([0.0, 1.0, 2.0]), st.sampled_from(["id", "topic", "a\nb"])
@@ -32,11 +32,10 @@ def test_the_docstrings_example():
 
 
 def test_the_releases_entries_keep_their_attributes_and_their_standing():
-    put, backfilled = (upgraded(writer + b'{"id":"a","topic":3}', now=100.0) for writer in (b"P", b"B"))
-    assert catalogue.attributes(put) == catalogue.attributes(backfilled) == {"id": "a", "topic": 3}
-    assert upgraded(put) == put
+    put, backfilled = (as_entry(writer + b'{"id":"a","topic":3}', now=100.0) for writer in (b"P", b"B"))
+    assert put.attributes() == backfilled.attributes() == {"id": "a", "topic": 3}
     row = Entry((Fact("topic", "4", Dating(50.0)),))
-    assert [merge(catalogue.decode(stored), row).attributes()["topic"] for stored in (put, backfilled)] == [3, "4"]
+    assert [merge(entry, row).attributes()["topic"] for entry in (put, backfilled)] == [3, "4"]
 
 
 def test_only_a_users_entry_that_is_a_month_old_is_renewed(tmp_path):

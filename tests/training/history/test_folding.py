@@ -12,7 +12,7 @@ from clickprior_training.history.table import DIVERGED, History
 from clickprior_training.history.tidying import tidy
 from tests.conftest import settings_in
 
-NOW = time.time()
+NOW = time.time() + 3600  # no id closes while the tests run
 
 
 def event(kind, name, received, closes, ad="a1", **more):
@@ -77,7 +77,7 @@ def test_a_fold_that_is_killed_before_it_removes_its_files_adds_nothing_the_seco
 
 def test_a_click_without_an_impression_leaves_the_tail_when_its_id_closes(tmp_path):
     settings = settings_in(tmp_path)
-    write(settings, [event("click", "never shown", -500, -400), event("impression", "shown", 0, 100)])
+    write(settings, [event("click", "never shown", -9000, -8000), event("impression", "shown", 0, 100)])
     fold(settings)
     assert EventLog(settings.event_log_url, "events").waiting_bytes() == 0
 
