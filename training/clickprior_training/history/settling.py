@@ -37,39 +37,35 @@ class Settled(NamedTuple):
 
 
 def settle(events: pl.DataFrame, history: History) -> Settled:
-    known = _open_rows(events, history)
-    everything = pl.concat([known, events], how="diagonal").with_row_index("place")
-    alone = pl.col("id").is_unique()
-    lives = pl.concat([everything.filter(alone).with_columns(life=pl.lit(0)), *_lives(everything.filter(~alone))])
+    everything = pl.concat([_open_rows(events, history), events], how="diagonal").with_row_index("place")
+    is_plain = everything["id"].hash().is_unique() & (everything["type"] == "impression")  # most are
+    lives = _lives(everything.filter(~is_plain))
 
-    shown = lives.filter(pl.col("type") != "click")
-    repeated = shown.filter(pl.col("id").is_duplicated()).sort(pl.col("added_in").is_null(), "received", "place")
-    first_copies = repeated.unique(_LIFE, keep="first")
+    shown = lives.filter(pl.col("type") != "click").sort(pl.col("added_in").is_null(), "received", "place")
+    kept = shown.unique(_LIFE, keep="first")
     clicks = lives.filter(type="click").sort("received", "place").unique(_LIFE, keep="first")
-    kept = pl.concat([shown.filter(pl.col("id").is_unique()), first_copies])
     joined = kept.join(clicks.select(*_LIFE, clicked_at="timestamp"), on=_LIFE, how="left")
-    late = pl.col("clicked_at").is_not_null()
-    joined = joined.with_columns(click_time=pl.when(late).then(pl.max_horizontal("clicked_at", "timestamp")))
+    has_click, is_known = pl.col("clicked_at").is_not_null(), pl.col("added_in").is_not_null()
+    joined = joined.with_columns(click_time=pl.when(has_click).then(pl.max_horizontal("clicked_at", "timestamp")))
+    impressions = pl.concat([everything.filter(is_plain), joined.filter(~is_known)], how="diagonal")
     return Settled(
-        impressions=joined.filter(pl.col("added_in").is_null()).sort("timestamp", "received", "place"),
-        clicks=joined.filter(pl.col("added_in").is_not_null(), late, ~pl.col("clicked")).select(
-            *KEY, "day", "click_time"
-        ),
+        impressions=impressions.select(*EVENT, "click_time", "place").sort("timestamp", "place"),
+        clicks=joined.filter(is_known, has_click, ~pl.col("clicked")).select(*KEY, "day", "click_time"),
         waiting=clicks.join(kept, on=_LIFE, how="anti").select(*EVENT),
-        copies_differ=repeated.select(*_LIFE, *_CONTENT).n_unique() > first_copies.height,
+        copies_differ=shown.select(*_LIFE, *_CONTENT).n_unique() > kept.height,
     )
 
 
-def _lives(events: pl.DataFrame) -> list[pl.DataFrame]:
+def _lives(events: pl.DataFrame) -> pl.DataFrame:
     """The events, each with `life`: how many times its id had closed before it came."""
-    found: list[pl.DataFrame] = []
     left = events.sort("received", "place")
+    found = [left.clear().with_columns(life=pl.lit(0))]
     while left.height:
         first_closes = pl.col("closes").first().over("id")
         within = (pl.col("received") < first_closes) | (pl.col("closes") == first_closes)
-        found.append(left.filter(within).with_columns(life=pl.lit(len(found))))
+        found.append(left.filter(within).with_columns(life=pl.lit(len(found) - 1)))
         left = left.filter(~within)
-    return found
+    return pl.concat(found)
 
 
 def _open_rows(events: pl.DataFrame, history: History) -> pl.DataFrame:
@@ -83,15 +79,15 @@ def _open_rows(events: pl.DataFrame, history: History) -> pl.DataFrame:
         first = np.searchsorted(closes, held["min.closes"].to_numpy() - RETRY_SECONDS)
         held = held.filter(first < np.searchsorted(closes, held["max.closes"].to_numpy() + RETRY_SECONDS))
     rows = history.rows().clear() if held.is_empty() else history.rows_in(held)
-    open_rows = rows.filter(pl.col("closes") >= events["received"].min(), pl.col("id").is_in(events["id"].implode()))
-    return open_rows.select(
-        "id",
-        "received",
-        "closes",
-        *_CONTENT,
-        *KEY,
-        "day",
-        type=pl.lit("row"),
-        timestamp="time",
-        clicked=pl.col("click_time").is_not_null(),
-    ).collect()
+    rows = rows.filter(pl.col("closes") >= events["received"].min())
+    as_event = {"type": pl.lit("row"), "timestamp": pl.col("time"), "clicked": pl.col("click_time").is_not_null()}
+
+    def found(*more: str) -> pl.DataFrame:
+        own = rows.select("id", "received", "closes", *KEY, "day", *more, **as_event)
+        return own.join(events.lazy().select("id"), on="id", how="semi").collect()
+
+    narrow = found()
+    is_repeated = (
+        narrow.height and "impression" in events.select("id", "type").join(narrow, on="id", how="semi")["type"]
+    )
+    return found(*_CONTENT) if is_repeated else narrow

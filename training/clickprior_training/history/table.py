@@ -65,7 +65,7 @@ _PROPERTIES = {
     "delta.dataSkippingStatsColumns": ",".join(_INDEXED),
     "delta.logRetentionDuration": "interval 1 days",
 }
-WRITER = WriterProperties(compression="ZSTD", compression_level=3, max_row_group_size=131_072)
+WRITER = WriterProperties(compression="ZSTD", compression_level=1, max_row_group_size=131_072)
 Result = TypeVar("Result")
 
 
