@@ -21,7 +21,7 @@ from clickprior_training.demo.simulator import CONFIG, DAY, Simulator, World
 from clickprior_training.history import counting, updating
 from clickprior_training.history.table import History
 from clickprior_training.predict import predict
-from clickprior_training.retrain import retrain
+from clickprior_training.retrain import Options, retrain
 from clickprior_training.train import train
 
 FIRST_DAYS, JUDGED_DAYS = 14, 2
@@ -61,7 +61,7 @@ def cost(short: int = 1_000_000, long: int = 30_000_000, new: int = 100_000, use
             seconds = []
             for size in pasts:
                 started = time.perf_counter()
-                outcome = retrain(_settings(scratch / str(size)), latest)
+                outcome = retrain(_settings(scratch / str(size)), latest, Options(force=True))
                 seconds.append(time.perf_counter() - started)
                 console.say(f"After {size:,} rows: {outcome.summary} {' '.join(outcome.refusals)}")
             table.append([str(number + 1), *(f"{each:.1f}" for each in seconds), f"{seconds[1] / seconds[0]:.2f}"])

@@ -173,10 +173,10 @@ def test_retraining_goes_on_from_the_released_version(busy_installation, busy_se
     command = [*CLICKPRIOR, "retrain", busy_installation.config, *busy_installation.options]
     done = subprocess.run(command, cwd=busy_installation.folder, capture_output=True, text=True)
 
-    assert done.returncode in (0, 3), done.stderr  # the gate may refuse the candidate
+    assert done.returncode in (0, 3), done.stderr  # the gate may refuse the candidate, or wait
     assert "Traceback" not in done.stderr
     assert "candidate, trained afresh" in done.stderr
-    expected_version = done.stdout.split()[-1] if done.returncode == 0 else VERSIONS["live"]
+    expected_version = done.stdout.split()[-1] if done.stdout else VERSIONS["live"]
     wait_until(lambda: live_version(busy_service) == expected_version)
 
 

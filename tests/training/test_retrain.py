@@ -41,9 +41,9 @@ def test_retraining_continues_from_the_live_model_and_promotes(log, trained, hom
     send(home, still_open)
     assert "Nothing to do" in run("retrain", cwd=home).stderr
     send(home, log.events(later))
-    second = run("retrain", cwd=home).stdout.split()[-1]
+    second = run("retrain", "--force", cwd=home).stdout.split()[-1]
     assert (models.pointer().live, models.pointer().earlier, models.manifest(second).parent) == (second, [first], first)
-    assert models.metrics(second)["rows"] == {"training": 1920, "validation": 480, "test": 2400}
+    assert models.metrics(second)["rows"] == {"training": 3840, "validation": 480, "test": 480}
     assert retrain(settings_in(home)).summary.startswith("Nothing to do: 0 impressions")
     with borrowed(models, first) as old, borrowed(models, second) as new:
         tokens, rows = old.features.vocabulary.entries()
@@ -80,7 +80,7 @@ def test_a_day_without_clicks_is_refused(log, home):
 def test_a_gap_in_the_clicks_that_has_ended_is_not_learnt(log, trained, home, caplog):
     heard = ~pl.col("row").is_between(19_500, 22_500)
     send(home, log.events(log.rows.slice(19_200).with_columns(clicked=pl.col("clicked") * heard)))
-    outcome = retrain(settings_in(home))
+    outcome = retrain(settings_in(home), options=FORCED)
     assert outcome.version and "not learnt from" in caplog.text
     with borrowed(ModelStore(str(home / "model_store"))) as model:
         predict(log.config, model, home / "scores.parquet")
@@ -197,9 +197,11 @@ def test_a_fall_in_the_click_rate_is_a_stall_until_it_has_lasted(hours, is_stall
     everything = np.ones(20_000, bool)
     label = np.random.default_rng(0).random(20_000) < np.where(np.arange(20_000) < 1000, 0.05, 0.005)
     rows = Outline(np.linspace(0, hours * 3600, 20_000), label, np.ones(20_000), ~everything, everything, ~everything)
-    allowed = stalls.allowing_for_a_fall(rows, 0.05, however_short=False)
-    assert bool(stalls.stalled(allowed.label, allowed.weight, 0.05)) == is_stall
-    assert bool(stalls.click_gaps(allowed, 0.05)) == is_stall
+    fall = stalls.find_fall(rows, 0.05)
+    assert (fall.first, fall.share) == (pytest.approx(1000, abs=200), pytest.approx(0.1, rel=0.25))
+    assert bool(stalls.stalled(rows, fall, 0.05)) == is_stall
+    assert stalls.click_gaps(stalls.allowing_for(fall, rows), 0.05) == []
+    assert stalls.find_fall(rows._replace(label=label[::-1]), 0.05) is None
 
 
 @pytest.mark.parametrize("command", ["train", "backfill", "retrain"])

@@ -95,9 +95,10 @@ def make_plan(
     if unread < FEWEST_NEW_ROWS and not (must_forget and len(usable.time) >= FEWEST_NEW_ROWS):
         return TooFew(unread)
     usual_rate = stalls.usual_click_rate(usable)
-    usable = stalls.allowing_for_a_fall(usable, usual_rate, however_short=force)
-    if not force and (reasons := stalls.stalled(usable.label[usable.new], usable.weight[usable.new], usual_rate)):
+    fall = stalls.find_fall(usable, usual_rate)
+    if not force and (reasons := stalls.stalled(usable, fall, usual_rate)):
         return Stalled(reasons)
+    usable = stalls.allowing_for(fall, usable)
     unchecked = usable.new if parent else usable.new | ~usable.imported
     gaps += stalls.click_gaps(take(usable, np.logical_or.accumulate(unchecked)), usual_rate)
 
@@ -167,7 +168,7 @@ def _is_outgrown(parent: Model, rows: int) -> bool:
 
 
 def _gate_share(labels: Array) -> float:
-    return float(np.clip(GATE_CLICKS / max(np.count_nonzero(labels), 1), SHARES.test, MOST_FOR_GATE))
+    return float(np.clip(GATE_CLICKS / max(int(np.count_nonzero(labels)), 1), SHARES.test, MOST_FOR_GATE))
 
 
 def _afresh(size: int, new: int, for_gate: float) -> Split:

@@ -171,7 +171,7 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
 
             system.copy(f"ctr/models/{first}/manifest.json", "ctr/models/half/manifest.json")
             assert "is missing" in run("models", "promote", "half", cwd=homes[2], expect=1, **environment).stderr
-            second = run("retrain", cwd=homes[2], **environment).stdout.split()[-1]
+            second = run("retrain", "--force", cwd=homes[2], **environment).stdout.split()[-1]
             wait_until(lambda: {replica.score({}, ["a1"])["model_version"] for replica in (one, two)} == {second})
 
             assert not system.find("ctr/log/events")

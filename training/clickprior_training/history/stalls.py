@@ -1,11 +1,12 @@
 """Periods in which impressions reached the service and their clicks did not."""
 
 import logging
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
 
-from clickprior.arrays import Array
+from clickprior.arrays import Array, take
 from clickprior_training.history.new_rows import Outline, Period
 from clickprior_training.logs import lag
 
@@ -15,6 +16,8 @@ STALL_CLICKS = 15
 USUAL_ROWS = 200_000
 FALL_SHARE, LASTING_SECONDS = 0.25, 12 * 3600
 """A click rate under this share of the usual one is taken for a fault, until clicks have kept coming for so long."""
+NOTABLE_SHARE = 0.5
+"""Under this share, runs without clicks are judged by the new rate."""
 _IF_REAL = (
     f"A real fall in the click rate is learnt once it has lasted {LASTING_SECONDS // 3600} hours, or with --force."
 )
@@ -29,40 +32,48 @@ def silences(labels: Array, weights: Array, usual_rate: float) -> list[range]:
     return list(map(range, starts[long], stops[long]))
 
 
-def stalled(labels: Array, weights: Array, usual_rate: float) -> list[str]:
-    """`labels` are those of the new rows, oldest first. A silence that has ended is no stall."""
-    weights = weights.copy()
-    for silence in silences(labels, weights, usual_rate):
-        if silence.stop == len(labels):
-            quiet, expected = f"the last {len(silence):,} impressions", weights[silence.start :].sum() * usual_rate
-            stall = f"the click stream has stalled: {quiet} have no clicks; {expected:,.0f} were due."
-            return [f"{stall} {_IF_REAL}"]
-        weights[silence.start : silence.stop] = 0
-    clicks, expected = weights @ labels, float(weights.sum() * usual_rate)
-    if expected > 2 * STALL_CLICKS and clicks < FALL_SHARE * expected:
-        return [
-            f"the click stream has mostly stalled. There are {clicks:,.0f} new clicks, where about {expected:,.0f} "
-            f"were due. {_IF_REAL}"
-        ]
-    return []
+class Fall(NamedTuple):
+    """The click rate has been far lower from one row on, and still is."""
+
+    first: int
+    share: float  # of the usual rate
+    seconds: float  # over which clicks have come since
 
 
-def allowing_for_a_fall(rows: Outline, usual_rate: float, however_short: bool) -> Outline:
-    """After a lasting fall in the click rate, rows weigh so much less that no more clicks are due than came."""
+def find_fall(rows: Outline, usual_rate: float) -> Fall | None:
     new = np.flatnonzero(rows.new)
     clicks, due = (np.cumsum(each[new][::-1], dtype=float)[::-1] for each in (rows.label, rows.weight * usual_rate))
     shares = clicks / np.maximum(due, 1e-12)
-    fallen = (shares < 2 * FALL_SHARE) & (clicks >= (1 if however_short else STALL_CLICKS))
-    evidence = np.where(fallen, xlogy(clicks, shares) - clicks + due, 0)  # that the rate has been lower since that row
-    if evidence.max(initial=0) < lag.LEAST_EVIDENCE:
-        return rows
+    is_low = (shares < NOTABLE_SHARE) & (clicks > 0)
+    evidence = np.where(is_low, xlogy(clicks, shares) - clicks + due, 0)  # that the rate has been lower since that row
+    latest = int(np.argmax(clicks <= STALL_CLICKS)) if len(new) else 0
+    if evidence.max(initial=0) < lag.LEAST_EVIDENCE or not is_low[latest]:
+        return None
     first = int(evidence.argmax())
     click_times = rows.time[new[first:]][rows.label[new[first:]]]
-    if click_times[-1] - click_times[0] < LASTING_SECONDS and not however_short:
+    seconds = click_times[-1] - click_times[0] if len(click_times) >= STALL_CLICKS else 0.0
+    return Fall(int(new[first]), float(shares[first]), float(seconds))
+
+
+def allowing_for(fall: Fall | None, rows: Outline) -> Outline:
+    """From the fall on, rows weigh so much less that no more clicks are due than came."""
+    if fall is None:
         return rows
-    weight = rows.weight.copy()
-    weight[new[first:]] *= shares[first]
-    return rows._replace(weight=weight)
+    return rows._replace(weight=rows.weight * np.where(np.arange(len(rows.time)) < fall.first, 1, fall.share))
+
+
+def stalled(rows: Outline, fall: Fall | None, usual_rate: float) -> list[str]:
+    """A silence that has ended is no stall, and nor is a fall that has lasted."""
+    if fall and fall.share < FALL_SHARE and fall.seconds < LASTING_SECONDS:
+        since = f"the last {len(rows.time) - fall.first:,} impressions have {fall.share:.0%} of the usual click rate"
+        return [f"the click stream has mostly stalled: {since}. {_IF_REAL}"]
+    new = take(allowing_for(fall, rows), rows.new)
+    for silence in silences(new.label, new.weight, usual_rate)[-1:]:
+        if silence.stop == len(new.label):
+            due = new.weight[silence.start :].sum() * usual_rate
+            since = f"the last {len(silence):,} impressions have no clicks, and {due:,.0f} were due"
+            return [f"the click stream has stalled: {since}. {_IF_REAL}"]
+    return []
 
 
 def click_gaps(rows: Outline, usual_rate: float) -> list[Period]:
