@@ -187,7 +187,7 @@ def test_too_few_clicks_wait_for_more_unless_forced_and_a_rollback_holds(log, ho
     first, forced = models.pointer().live, retrain(settings, options=FORCED).version
     assert models.pointer().live == forced
     promotion.rollback(settings)
-    assert "on hold" in retrain(settings, options=FORCED).refusals[0]
+    assert "models resume" in retrain(settings, options=FORCED).refusals[0]
     shadow = retrain(settings, options=FORCED._replace(to="shadow")).version
     assert (models.pointer().live, models.pointer().shadow) == (first, shadow)
 

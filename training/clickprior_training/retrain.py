@@ -51,11 +51,8 @@ def retrain(
     use_device(settings.device)
     models = ModelStore(settings.model_store)
     pointer = models.pointer()
-    if pointer.hold and options.to == "live":
-        reason = (
-            f"promotion is on hold since version {pointer.hold.version} was rolled back. Run `clickprior models "
-            "resume` or promote a version by hand. Until then, --to canary, shadow or none still trains one."
-        )
+    if pointer.hold and options.to in ("live", "canary"):
+        reason = f"{pointer.hold.in_words()} Meanwhile, --to shadow or --to none still trains a version."
         return Retrained(f"Version {pointer.live} stays live.", [reason])
     if config and pointer.live is None:
         if options.to in ("canary", "shadow"):

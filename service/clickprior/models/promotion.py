@@ -35,7 +35,7 @@ def release(
     """The automatic way in. After a rollback, or if another version has gone live, it only returns the reason."""
 
     def edit(pointer: Pointer) -> Pointer:
-        if pointer.hold:
+        if pointer.hold and to != "shadow":  # which answers nobody
             raise _Declined(pointer.hold.in_words())
         if pointer.live != expected_live:
             raise _Declined(f"The live version changed from {expected_live or 'none'} to {pointer.live} meanwhile.")

@@ -87,7 +87,7 @@ def test_only_a_damaged_pointer_is_replaced(settings, models, monkeypatch):
 def test_a_rollback_holds_releases_until_someone_ends_it(settings, models, end):
     promotion.rollback(settings)
     held = models.pointer()
-    for to in ("live", "canary", "shadow"):
+    for to in ("live", "canary"):
         assert "on hold: c was rolled back" in promotion.release(settings, "e", to, "b")
     assert models.pointer() == held
     end(settings)
