@@ -193,6 +193,16 @@ def test_trials_and_an_explanation_fit_a_phone(staged):
     assert name["x"] + name["width"] < score["x"]
 
 
+def test_every_input_can_be_shown(page, server):
+    page.goto(server.url)
+    page.get_by_label("Request").fill('{"user": {"id": "u1"}, "ads": ["a1"]}')
+    page.get_by_role("button", name="Score").click()
+    expect(page.locator(".factor")).to_have_count(7)
+    page.get_by_label("every input").check()
+    expect(page.locator("#why")).not_to_contain_text(" more")
+    assert page.locator(".factor", has_text=re.compile("^ad.price ")).count() == 1
+
+
 def test_the_api_page_needs_no_other_host(page, server):
     page.route(lambda url: not url.startswith(server.url), lambda route: route.abort())
     page.goto(f"{server.url}/docs")

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from scipy.special import expit, logit
 
 from clickprior.errors import FieldError
 from clickprior.scorer import Scorer
@@ -36,6 +37,10 @@ def test_pair_values_are_scored_and_never_stored(scorer):
     answer = scorer.score(USER, ADS, CONTEXT, NOW)
     assert answer.scores[0] > answer.scores[1] and answer.ignored == answer.missing == answer.unknown_ads == []
     assert scorer.explain(USER, ADS, CONTEXT, NOW).scores == answer.scores
+    why = scorer.explain(USER, ADS, CONTEXT, NOW, position=2)
+    moved = [sum(factor.logit for factor in ad.factors) for ad in why.ads]
+    assert expit(logit(why.base_score) + moved) == pytest.approx(why.scores, rel=1e-4)
+    assert {"pair.bid", "position"} <= {factor.name for factor in why.ads[0].factors if factor.value}
     lacking = scorer.score(USER, [*ADS, {"id": "ghost", "match": 0}], CONTEXT, NOW)
     assert (lacking.missing, lacking.unknown_ads) == (["pair.bid"], ["ghost"])
     assert scorer.put_ads([{"id": "put", "topic": 1, "bid": 2}]).ignored == ["ad.bid"]

@@ -5,7 +5,7 @@ export const number = (value, digits = 0) => written(value, { maximumFractionDig
 export const fixed = (value, digits) => written(value, { minimumFractionDigits: digits, maximumFractionDigits: digits });
 export const percent = (value) => written(value, { style: "percent", maximumSignificantDigits: 3 });
 export const share = (value) => written(value, { style: "percent", maximumSignificantDigits: 10 });
-export const signed = (value, digits) => `${value < 0 ? "−" : "+"}${fixed(Math.abs(value), digits)}`;
+export const signed = (value, digits) => `${value.toFixed(digits) < 0 ? "−" : "+"}${fixed(Math.abs(value), digits)}`;
 
 // From Unix seconds, in UTC as the logs and the commands have it.
 export const moment = (seconds) => `${new Date(1000 * seconds).toISOString().slice(0, 19).replace("T", " ")} UTC`;

@@ -63,5 +63,6 @@ async function refresh() {
 
 $("versions").onclick = openReport;
 $("explain").onsubmit = (event) => { event.preventDefault(); explain(); };
+$("all-inputs").onchange = explain;
 $("unlock").onsubmit = (event) => { event.preventDefault(); useKey($("key").value); };
 refresh();

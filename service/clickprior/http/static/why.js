@@ -35,11 +35,12 @@ function factor(label, logit, largest) {
 
 // The rest are summed in one row, so that the rows always add up to the score.
 function factors(all, largest) {
-  const rows = all.slice(0, SHOWN_FACTORS).map(({ kind, name, value, logit }) => {
+  const shown = $("all-inputs").checked ? all.length : SHOWN_FACTORS;
+  const rows = all.slice(0, shown).map(({ kind, name, value, logit }) => {
     const label = kind === "count" && name !== "history" ? `counts of ${name}` : name;
     return factor(value == null ? [label] : [element("span", "quiet", `${label} `), isolated(value)], logit, largest);
   });
-  const rest = all.slice(SHOWN_FACTORS);
+  const rest = all.slice(shown);
   const sum = rest.reduce((total, { logit }) => total + logit, 0);
   return rest.length ? [...rows, factor([element("span", "quiet", `${rest.length} more`)], sum, largest)] : rows;
 }
