@@ -13,6 +13,7 @@ from clickprior.client import Client
 from clickprior.scorer import Scorer
 from clickprior_training.backfill import backfill
 from tests.conftest import serving, settings_in
+from tests.service.models.test_pointer import assert_no_change_is_lost
 from tests.support.logs import click, impression, tally, totals
 from tests.support.processes import Process, Redis, cluster, free_port, program, run, wait_until
 
@@ -146,7 +147,7 @@ def s3(tmp_path):
         yield keys | places | {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}, system
 
 
-def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
+def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3, monkeypatch):
     environment, system = s3
     config = log.part(tmp_path, log.rows.head(19_200), "[training]\nmax_epochs = 1\n")
     system.put(str(tmp_path / "impressions.parquet"), "ctr/clicks/day-1.parquet")
@@ -164,7 +165,7 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
 
             system.copy(f"ctr/models/{first}/manifest.json", "ctr/models/half/manifest.json")
             assert "is missing" in run("models", "promote", "half", cwd=homes[2], expect=1, **environment).stderr
-            second = run("retrain", cwd=homes[2], **environment).stdout.split()[-1]
+            second = run("retrain", "--force", cwd=homes[2], **environment).stdout.split()[-1]
             wait_until(lambda: {replica.score({}, ["a1"])["model_version"] for replica in (one, two)} == {second})
 
             assert not system.find("ctr/log/events")
@@ -178,3 +179,6 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3):
             before = len(system.find("ctr/log/events"))
             assert tally(two.send([impression(number) for number in range(10_000)])) == (10_000, 0)
             assert len(system.find("ctr/log/events")) == before + 1
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert_no_change_is_lost("s3://ctr/raced")
