@@ -9,7 +9,7 @@ from importlib import metadata
 from typing import Annotated, Any
 
 from fastapi import Body, FastAPI, HTTPException, Response
-from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import GetPydanticSchema
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -227,13 +227,14 @@ def _add_pages(app: App, settings: Settings) -> None:
     async def openapi() -> Response:
         return JSONResponse(app.openapi())
 
+    page = {"content": {"text/html": {"schema": {"type": "string"}}}}
     not_found = {"model": schemas.Refusal, "description": "The model store has no such report"}
 
     @app.plain_route(
         "/models/{version}/report",
         access=Access.SCORING_KEY,
-        response_class=HTMLResponse,
-        responses={401: _REFUSALS[401], 403: _REFUSALS[403], 404: not_found, 503: _REFUSALS[503]},
+        response_class=Response,  # so that the refusals are described as JSON
+        responses={200: page, 401: _REFUSALS[401], 403: _REFUSALS[403], 404: not_found, 503: _REFUSALS[503]},
     )
     async def report(version: str) -> Response:
         """The report that training wrote for a version."""
