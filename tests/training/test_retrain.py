@@ -213,7 +213,7 @@ def test_a_kill_at_the_moment_of_writing_leaves_a_state_that_serves_and_finishes
     def writing():
         if command == "backfill":
             return any(path.stat().st_size > 500_000 for path in home.glob("data/*-wal"))
-        return any(home.glob("model_store/.draft-*/version/*.onnx"))
+        return any(home.glob("model_store/.draft-*/*/*.onnx"))
 
     environment = os.environ | {"TMPDIR": str(home)}
     with subprocess.Popen([*CLICKPRIOR, *arguments], cwd=home, env=environment, stderr=subprocess.DEVNULL) as process:

@@ -43,10 +43,15 @@ def mean_score(path, models, rows):
     return pl.read_parquet(path.parent / "scores.parquet")["score"][rows].mean()
 
 
+def contents(models, version):
+    """Of every file but the report, which names its version."""
+    return models.manifest(version).checksums | {"report.html": ""}
+
+
 def test_the_same_seed_gives_the_same_files_and_only_the_first_goes_live(log, tmp_path):
     path = log.part(tmp_path, log.rows.head(4000), QUICK)
     (first, models), (second, _) = trained_on(path), trained_on(path)
-    assert models.manifest(first.version).checksums == models.manifest(second.version).checksums
+    assert contents(models, first.version) == contents(models, second.version)
     assert models.pointer().live == first.version != second.version
     assert {name.rsplit(".", 1)[1] for name in models.manifest(first.version).checksums} == {
         "onnx",
@@ -161,7 +166,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(log, tmp_path, monkeypat
     with caplog.at_level("INFO", "clickprior"):
         resumed = train(config, models, checkpoints=tmp_path / "checkpoints")
     assert "from a checkpoint in epoch 2" in caplog.text and not any((tmp_path / "checkpoints").iterdir())
-    assert models.manifest(resumed.version).checksums == models.manifest(train(config, models).version).checksums
+    assert contents(models, resumed.version) == contents(models, train(config, models).version)
 
 
 def test_two_ranks_publish_one_version_as_good_as_one_ranks(log, tmp_path):

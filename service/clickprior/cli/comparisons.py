@@ -31,4 +31,5 @@ def _figures(compared: Compared) -> list[str]:
 def _difference(difference: Difference | None, pattern: str) -> str:
     if difference is None:
         return console.figure(None)
-    return f"{difference.estimate:+{pattern}} ({difference.low:+{pattern}} to {difference.high:+{pattern}})"
+    ends = f"{difference.low:+{pattern}} to {difference.high:+{pattern}}".replace("%", "")
+    return f"{difference.estimate:+{pattern}} ({ends})".replace("%", " points")

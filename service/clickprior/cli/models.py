@@ -41,8 +41,10 @@ def list_versions(settings: Settings) -> None:
             state, backbone, held = [*state, "damaged"], "", {}
             console.say(str(error))
         figures = [console.figure(held.get(name)) for name in ("auc", "log_loss", "calibration")]
-        rows.append([version, ", ".join(state), backbone, *figures])
-    console.table(["Version", "State", "Backbone", "AUC", "Log loss", "Calibration"], rows)
+        rows.append([version, ", ".join(state), backbone, *figures, console.figure(held.get("clicks"), ",")])
+    console.table(["Version", "State", "Backbone", "AUC", "Log loss", "Calibration", "Test clicks"], rows)
+    if len(versions) > 1:
+        console.say("Each has test rows of its own. To compare versions on the same rows, run `clickprior evaluate`.")
     if pointer.hold:
         print(pointer.hold.in_words())
     try:
@@ -94,9 +96,12 @@ def rollback(settings: Settings) -> None:
     """Go back to the version that was live before this one, and hold automatic promotion."""
     from clickprior.cli import console
     from clickprior.models import promotion
+    from clickprior.models.model_store import ModelStore
 
     print(f"{promotion.rollback(settings)} is live.")
-    console.say("`retrain` will release nothing until you run `clickprior models resume`, or promote a version.")
+    console.say("`retrain` will promote nothing until you run `clickprior models resume`, or promote a version.")
+    if canary := ModelStore(settings.model_store).pointer().canary:
+        console.say(f"The canary, {canary}, still answers its users. To end it, run `clickprior models canary --off`.")
 
 
 @app.command()

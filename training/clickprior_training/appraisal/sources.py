@@ -75,13 +75,16 @@ def from_history(settings: Settings, models: Sequence[Model], window_seconds: fl
     start, stop = math.nextafter(newest.manifest.learnt_until, math.inf), time.time() - window_seconds
     with reaching(history.url):
         newer = history.rows().filter(pl.col("time") >= start)
-        rows, still_open = newer.select(pl.len(), (pl.col("time") >= stop).sum()).collect().row(0)
+        is_open, delay = pl.col("time") >= stop, pl.col("click_time") - pl.col("time")
+        came_late = ~is_open & (delay > window_seconds) & pl.col("id").is_not_null()
+        rows, still_open, late = newer.select(pl.len(), is_open.sum(), came_late.sum()).collect().row(0)
     waiting = f"Impressions whose {window_seconds:,.0f} s window for a click is open are left out: {still_open:,}."
     if rows == still_open:
         raise InputError(
             f"The history has nothing to judge after {moment(start)}, up to which version {newest.version} has learnt. "
             + (f"{waiting} Wait, or shorten --window." if rows else "Send events, or name a newer log's CONFIG.")
         )
+    after_window = f"Clicks that came after their window count as no click: {late:,}. To count them, lengthen --window."
     found = named_columns(history, question.names, start, stop)
     return Source(
         name=history.url,
@@ -91,7 +94,7 @@ def from_history(settings: Settings, models: Sequence[Model], window_seconds: fl
         rows=lambda model: reading.rows_between(history, model.features.spec.fields, start, stop, window_seconds),
         by={name: found[name] for name in question.by},
         against=_as_scores(question.against, found[question.against]) if question.against else None,
-        notices=[Notice(waiting)] if still_open else [],
+        notices=[Notice(text) for text, size in ((waiting, still_open), (after_window, late)) if size],
     )
 
 
