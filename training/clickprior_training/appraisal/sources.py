@@ -77,7 +77,7 @@ def from_history(settings: Settings, models: Sequence[Model], window_seconds: fl
         newer = history.rows().filter(pl.col("time") >= start)
         is_open, delay = pl.col("time") >= stop, pl.col("click_time") - pl.col("time")
         came_late = ~is_open & (delay > window_seconds) & pl.col("id").is_not_null()
-        rows, still_open, late = newer.select(pl.len(), is_open.sum(), came_late.sum()).collect().row(0)
+        rows, still_open, late = newer.select(pl.len(), open=is_open.sum(), late=came_late.sum()).collect().row(0)
     waiting = f"Impressions whose {window_seconds:,.0f} s window for a click is open are left out: {still_open:,}."
     if rows == still_open:
         raise InputError(
