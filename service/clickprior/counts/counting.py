@@ -1,5 +1,6 @@
 """Events into records, and records into readings. Replay and the service run these same loops."""
 
+import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,13 +85,16 @@ class Counts:
         self.records = Records(int(keys.table["personal"].sum()))
         self.total = np.zeros(1, CELL)
 
-    def save(self, path: Path) -> None:
-        np.savez(path, total=self.total, **self.records.trimmed()._asdict())
+    def save(self, folder: Path) -> None:
+        """As scratch files, for this process alone."""
+        shutil.rmtree(folder, ignore_errors=True)  # counts that were restored from them keep the old files
+        folder.mkdir()
+        self.records.save(folder)
+        np.save(folder / "total.npy", self.total)
 
-    def restore(self, path: Path) -> None:
-        with np.load(path) as saved:
-            self.total = saved["total"]
-            self.records.arrays = RecordArrays(*(saved[name] for name in RecordArrays._fields))
+    def restore(self, folder: Path) -> None:
+        self.records.restore(folder)
+        self.total = np.load(folder / "total.npy")
 
     def count(self, events: Events, *, itemise: bool = True) -> Added:
         """Count the events. Unless `itemise`, what is returned is only scratch space."""

@@ -5,6 +5,7 @@ holds all of them here, a worker its cache, and a batch of events the few that i
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,10 +64,21 @@ class Records:
         """How much of the pool has been used."""
         return int(self.arrays.usage["cells"][0])
 
-    def trimmed(self) -> RecordArrays:
-        """The arrays without the room that is reserved, to be saved."""
+    def save(self, folder: Path) -> None:
+        """The pool's file ends in a hole, which is room to grow into."""
         arrays, used = self.arrays, slice(self.extent)
-        return arrays._replace(pool=arrays.pool[used], next_free=arrays.next_free[used])
+        np.savez(folder / "index.npz", headers=arrays.headers, next_free=arrays.next_free[used], usage=arrays.usage)
+        with (folder / "pool").open("wb") as file:
+            file.write(arrays.pool[used].view(np.uint8).data)
+            file.truncate(arrays.pool.nbytes)
+
+    def restore(self, folder: Path) -> None:
+        """Only the pages that are then written are copied."""
+        pool = np.asarray(np.memmap(folder / "pool", CELL, "c"))
+        with np.load(folder / "index.npz") as index:
+            next_free, saved = np.empty(len(pool), np.int64), index["next_free"]
+            next_free[: len(saved)] = saved
+            self.arrays = RecordArrays(index["headers"], pool, next_free, index["usage"])
 
     def reserve(self, records: int, cells: int, users: int | None = None) -> None:
         """Make room for this many more, which touch at most so many `users`. Unwritten memory costs nothing."""
@@ -95,6 +107,12 @@ class Records:
         """Merge each cell into the record of that name."""
         self.reserve(len(names), len(cells))
         _add_each(self.arrays, names, cells)
+
+    def adopt(self, names: Tokens, cells: Array) -> None:
+        """Take in records that are not here yet: their merged cells end to end, each beside its record's name."""
+        starts = np.flatnonzero(np.append(True, names[1:] != names[:-1]))[: len(names)]
+        self.reserve(len(starts), len(cells))
+        _adopt(self.arrays, names[starts], np.append(starts, len(names)), cells)
 
     def names(self) -> Tokens:
         headers = self.arrays.headers
@@ -224,6 +242,17 @@ def _load(records: RecordArrays, names: Tokens, sizes: Array, cells: Array, read
             for index in range(start, start + sizes[record]):
                 add(records, header, cells[index])
         start += sizes[record]
+
+
+@kernel
+def _adopt(records: RecordArrays, names: Tokens, bounds: Array, cells: Array) -> None:
+    for record in range(len(names)):
+        header, start, stop = find_or_create(records, names[record]), bounds[record], bounds[record + 1]
+        while header.room < stop - start:
+            _double(records, header)
+        for index in range(stop - start):
+            records.pool[header.start + index] = cells[start + index]
+        header.size = stop - start
 
 
 @kernel

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,18 +17,13 @@ from clickprior_training.history.snapshots import NOTHING, Cells, Cut, Purpose, 
 from clickprior_training.history.table import INHERITED, History
 from clickprior_training.history.tallies import Pruned, Tallies, as_tallies, columns_for, with_cells
 from clickprior_training.progress import Progress, quiet
-from clickprior_training.replay.replay import Arrivals
+from clickprior_training.replay.replay import Arrivals, Opening
 
 LOOK_BACK_ROWS = 500_000
 """The store's snapshot stays this far behind the newest row, so that a first retraining can start from it."""
 ROWS_WORTH_A_SNAPSHOT = {"store": 1_000_000, "replay": 50_000}
-
-
-class Opening(NamedTuple):
-    """Where a replay stands before its first row."""
-
-    counts: Counts
-    late_clicks: list[Arrivals]  # on earlier impressions, in order
+_CELLS_OF_A_SMALL_SNAPSHOT = 500_000
+"""A larger one takes longer to write, and so is worth it only after more rows."""
 
 
 def opening(history: History, keys: Keys, time: float, progress: Progress = quiet) -> Opening:
@@ -38,7 +33,8 @@ def opening(history: History, keys: Keys, time: float, progress: Progress = quie
     rows = history.in_time_order(waiting, columns_for(keys.names), among)
     tallies = (as_tallies(with_cells(frame, keys.names), keys.names) for frame in rows)
     late_clicks = list(_arrivals(tallies, Cut(time, history.batch), math.inf))
-    return Opening(counts_before(history, keys, time, progress, keep_for="replay"), late_clicks)
+    counts = counts_before(history, keys, time, progress, keep_for="replay")
+    return Opening(counts, late_clicks, partial(counts_before, history, keys, time))
 
 
 def opening_as_served(
@@ -60,7 +56,7 @@ def opening_as_served(
     others = (frame.filter(~is_replayed(frame)) for frame in rows)
     tallies = (as_tallies(with_cells(frame, keys.names), keys.names) for frame in others if frame.height)
     arriving = list(_arrivals(tallies, Cut(seen, history.batch), math.inf))
-    return Opening(counts_before(history, keys, seen, progress), arriving)
+    return Opening(counts_before(history, keys, seen, progress), arriving, partial(counts_before, history, keys, seen))
 
 
 def all_counts(history: History, keys: Sequence[Key], progress: Progress = quiet) -> Counts:
@@ -94,7 +90,8 @@ def counts_before(
     """Of every impression and click that happened before `time`."""
     counts, cut = _start(history, keys, time, progress)
     counted = _count(counts, _tallies(history, keys.names, cut, time), cut, time, progress)
-    if keep_for and counted >= ROWS_WORTH_A_SNAPSHOT["replay"]:
+    dearness = max(1, counts.records.extent / _CELLS_OF_A_SMALL_SNAPSHOT) if keep_for == "replay" else 1
+    if keep_for and counted >= dearness * ROWS_WORTH_A_SNAPSHOT["replay"]:
         Snapshots(history).keep(keep_for, counts, time)
     return counts
 
@@ -119,7 +116,8 @@ def _inherited_counts(history: History, base: Snapshot, keys: Keys, progress: Pr
         own = (take(part, part.added_in == INHERITED) for part in _tallies(history, keys.names, NOTHING, math.inf))
         early = (part._replace(click_time=np.where(part.clicked_in, math.inf, part.click_time)) for part in own)
         _count(again := Counts(keys), early, NOTHING, math.inf, progress)
-        Cells.of(again).add_to(counts, new_keys)
+        added = Cells.of(again).of_keys(keys, new_keys)
+        counts.records.add(added.records, added.cells)
     return counts
 
 

@@ -46,7 +46,7 @@ async def _write_counts(draft: Draft, counts: Counts, history: History, progress
 
 def _start_of_recent_traffic(counts: Counts, history: History) -> float:
     """Only days with traffic make an ad idle, so an old log's ads are still there when live traffic begins."""
-    used = counts.records.trimmed()
+    used = counts.records.arrays
     seen = used.pool["last"][used.headers["start"][used.headers["size"] > 0]]  # pruned days are known by these alone
     days = np.union1d(seen // _DAY_SECONDS, history.files["max.time"].to_numpy() // _DAY_SECONDS)
     recent = int(IDLE_SECONDS // _DAY_SECONDS)

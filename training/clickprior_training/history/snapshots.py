@@ -51,18 +51,18 @@ class Cells(NamedTuple):
         names = counts.records.names()
         cells, sizes = counts.records.cells(names)
         alive = (cells["kind"] & EXPIRES == 0) | (cells["last"] >= counts.total["last"][0] - IDLE_SECONDS)
-        return cls(names.repeat(sizes)[alive], cells[alive], counts.total)
+        return cls(names.repeat(sizes), cells, counts.total)._only(alive)
 
-    def add_to(self, counts: Counts, keys: Sequence[Key]) -> None:
-        """The cells of these keys, which are among those of `counts`."""
-        kinds = counts.keys.table["kind"][[counts.keys.names.index(key) for key in keys]]
-        wanted = np.isin(self.cells["kind"] | EXPIRES, kinds | EXPIRES)
-        kept = slice(None) if wanted.all() else wanted
-        counts.records.add(self.records[kept], self.cells[kept])
+    def of_keys(self, keys: Keys, wanted: Sequence[Key]) -> "Cells":
+        kinds = keys.table["kind"][[key in wanted for key in keys.names]]
+        return self._only(np.isin(self.cells["kind"] | EXPIRES, kinds | EXPIRES))
+
+    def _only(self, kept: Array) -> "Cells":
+        return self if kept.all() else Cells(self.records[kept], self.cells[kept], self.total)
 
     def as_counts(self, keys: Keys, held: Sequence[Key]) -> Counts:
-        counts = Counts(keys)
-        self.add_to(counts, [key for key in keys.names if key in held])
+        counts, own = Counts(keys), self.of_keys(keys, held)
+        counts.records.adopt(own.records, own.cells)
         counts.total = self.total.copy()
         return counts
 

@@ -1,7 +1,7 @@
 """A log played through the counts in time order, so that each row knows only what a service would have."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +40,12 @@ class Arrivals(NamedTuple):
     events: Events
 
 
-Opening = tuple[Counts, list[Arrivals]]
-"""What came before a log's first row: the counts, and the clicks on earlier impressions that are still to arrive."""
+class Opening(NamedTuple):
+    """Where a replay stands before its first row."""
+
+    counts: Counts
+    late_clicks: Sequence[Arrivals]  # on earlier impressions, in order
+    counts_again: Callable[[], Counts]  # since the replay changes `counts`
 
 
 class Delivery(NamedTuple):
@@ -94,18 +98,13 @@ class Replay:
         self._counting, self._history_ads = bool(read_keys), KEPT_PER_KEY * (ALWAYS[HISTORY] in read_keys)
         self.unlearnt: Sequence[tuple[float, float]] = ()  # rows of these periods are counted, and then weigh nothing
         self._bookmark: tuple[int, DelayQueue] | None = None
-        self._saved = log.scratch / f"replay-{id(self)}.npz"
-        self._opening = log.scratch / f"opening-{id(self)}.npz" if opening else None
-        self.counts, self._late_clicks = opening or (Counts(keys), [])
-        if self._opening:
-            self.counts.save(self._opening)
+        self._saved = log.scratch / f"replay-{id(self)}"
+        self.counts, self._late_clicks, self._first_counts = opening or Opening(Counts(keys), [], lambda: Counts(keys))
         self.position, self._queue = 0, DelayQueue(keys, delay_seconds, self._late_clicks)
 
     def _restart(self) -> None:
-        self.counts, self.position = Counts(self.keys), 0
+        self.counts, self.position = self._first_counts(), 0
         self._queue = DelayQueue(self.keys, self.delay_seconds, self._late_clicks)
-        if self._opening:
-            self.counts.restore(self._opening)
 
     def bookmark(self) -> None:
         """Going back to here or later will start from here. The counts wait on disk."""
