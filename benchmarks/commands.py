@@ -49,9 +49,10 @@ def small(home: Path) -> None:
     timed("`predict`", home, "predict", config, "--out", "scores.parquet", rows=WORLD.rows)
     timed("`backfill`, embedded store", home, "backfill", config, rows=WORLD.rows)
     with Redis(home) as redis:
-        timed("`backfill`, Redis", home, "backfill", config, "--redis-url", redis.url, rows=WORLD.rows)
+        places = "--redis-url", redis.url, "--data-dir", "other"  # a history of its own, so that it imports too
+        timed("`backfill`, Redis", home, "backfill", config, *places, rows=WORLD.rows)
         started = time.perf_counter()
-        with Server(home, "--redis-url", redis.url):
+        with Server(home, *places):
             print(f"| `serve`, until ready | {time.perf_counter() - started:.2f} s | | |")
 
 
@@ -65,7 +66,7 @@ def retrain(home: Path) -> None:
     first = (models := ModelStore(str(home / "model_store"))).pointer()
     for options in ([], ["--fresh"]):
         models.point(first)
-        timed(f"`{' '.join(['retrain', *options])}`, after 10% more", home, "retrain", *options)
+        timed(f"`{' '.join(['retrain', *options])}`, after 10% more", home, "retrain", "--force", *options)
 
 
 def ranks(home: Path) -> None:

@@ -55,7 +55,7 @@ def main() -> None:
                 sent = due
             truths += [sampled["probability"].to_numpy()] * (day < 7)
             outcome = retrain(settings["retrained daily"])
-            table.append([str(day + 1), "promoted" if outcome.version else " ".join(outcome.refusals)])
+            table.append([str(day + 1), "promoted" if outcome.version else " ".join(outcome.refusals) or "waited"])
             if outcome.version:
                 wait_until(lambda: servers["retrained daily"].score({}, [])["model_version"] == outcome.version)  # noqa: B023
 
