@@ -17,6 +17,7 @@ from clickprior_training.history.table import History
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.progress import Progress
 from clickprior_training.replay.dataset import Dataset, Past, Split
+from clickprior_training.replay.replay import Opening
 
 FEWEST_NEW_ROWS = 200
 SHARES = SplitConfig(validation=0.1, test=0.1)
@@ -55,7 +56,7 @@ class Plan(NamedTuple):
         rows = reading.rows_between(self.history, fields, self.start, self.stop, self.window_seconds)
         return SortedLog(rows, progress)
 
-    def opening(self, keys: Keys, progress: Progress) -> counting.Opening:
+    def opening(self, keys: Keys, progress: Progress) -> Opening:
         return counting.opening(self.history, keys, self.start, progress)
 
     def dataset(self, config: Config, progress: Progress) -> Dataset:

@@ -17,6 +17,7 @@ from clickprior_training.history.table import PRUNED_BEFORE, History, reaching
 from clickprior_training.logs.sorted_log import RUN_ROWS, SortedLog
 from clickprior_training.logs.times import moment
 from clickprior_training.progress import Progress
+from clickprior_training.replay.replay import Opening
 from clickprior_training.replay.scoring import reads_counts
 
 
@@ -32,7 +33,7 @@ class Notice(NamedTuple):
 
 
 class StartingPoint(NamedTuple):
-    opening: counting.Opening | None
+    opening: Opening | None
     notice: Notice
 
 
