@@ -33,10 +33,13 @@ def backfill(
     """Add the event log and a config's log to the history, and bring the store up to it. Safe to run again."""
     from clickprior.cli import console
     from clickprior_training import backfill as backfilling
+    from clickprior_training.history.turns import is_anothers_turn
     from clickprior_training.init.drafting import read_config
     from clickprior_training.progress import quiet
 
     def once() -> None:
+        if every and is_anothers_turn(settings.history_url):
+            return
         given = read_config(config) if config else None
         done = backfilling.backfill(given, settings, quiet if every else console.progress, overlap, rebuild)
         if given and given.log and not given.log.time:

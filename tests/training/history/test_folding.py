@@ -6,10 +6,11 @@ import pytest
 
 from clickprior.errors import InputError
 from clickprior.events.event_log import EventLog
-from clickprior_training.history import folding
+from clickprior_training.history import folding, table
 from clickprior_training.history.folding import fold
 from clickprior_training.history.table import DIVERGED, History
 from clickprior_training.history.tidying import tidy
+from clickprior_training.history.turns import is_anothers_turn
 from tests.conftest import settings_in
 
 NOW = time.time() + 3600  # no id closes while the tests run
@@ -114,3 +115,19 @@ def test_small_files_are_joined_once_their_ids_have_closed(tmp_path):
     write(settings, [event("click", "3", 9, 100)])
     fold(settings)
     assert sorted(rows(settings)) == [(str(number), "a1", 9 if number == 3 else None) for number in range(5)]
+
+
+def test_long_work_that_is_overtaken_asks_for_its_turn_until_it_is_done(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "LONG_WORK_SECONDS", 0)
+    settings, seen = settings_in(tmp_path), []
+
+    def work():
+        history = History.of(settings).created()
+        seen.append(is_anothers_turn(settings.history_url))
+        if not seen[-1]:  # as the periodic backfill does meanwhile
+            write(settings, [event("impression", "e", 0, 100)])
+            fold(settings)
+        return history.commit(marks={"long": 1})
+
+    assert table.patiently(work).mark("long") == 1
+    assert (seen, is_anothers_turn(settings.history_url)) == ([False, True], False)

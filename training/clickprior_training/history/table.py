@@ -5,7 +5,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -19,6 +19,7 @@ from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundErr
 from clickprior import files
 from clickprior.errors import InputError, Unavailable
 from clickprior.settings import Settings
+from clickprior_training.history import turns
 
 FORMAT_VERSION = 1
 COLUMNS = pl.Schema(
@@ -58,6 +59,7 @@ The second: it changed or removed rows, so older snapshots are wrong too."""
 PRUNED_BEFORE = "pruned_before"
 """A mark: a time."""
 
+LONG_WORK_SECONDS = 2.0
 _ATTEMPTS = 20
 _INDEXED = ("time", "click_time", "received", "closes", "added_in", "clicked_in")
 """Only these have their ranges in the table's log, which therefore never holds an id."""
@@ -72,6 +74,10 @@ Result = TypeVar("Result")
 class Overtaken(Unavailable):
     """Another writer committed first. Open the history again, and repeat the work."""
 
+    def __init__(self, url: str) -> None:
+        super().__init__(f"{url}: another process changed it meanwhile. Run the command again.")
+        self.url = url
+
 
 class Edit(NamedTuple):
     """A change to rows that are in the history."""
@@ -82,11 +88,17 @@ class Edit(NamedTuple):
 
 def patiently(work: Callable[[], Result]) -> Result:
     """Repeat work that opens the history, until no other writer gets in its way."""
-    for _ in range(_ATTEMPTS):
-        with suppress(Overtaken):
-            return work()
-        time.sleep(random.random())
-    return work()
+    with ExitStack() as turn:
+        for _ in range(_ATTEMPTS):
+            started = time.monotonic()
+            try:
+                return work()
+            except Overtaken as lost:
+                if (seconds := time.monotonic() - started) > LONG_WORK_SECONDS:
+                    turns.ask_for_turn(lost.url, 3 * seconds + 10)
+                    turn.callback(turns.end_turn, lost.url)
+            time.sleep(random.random())
+        return work()
 
 
 def as_batch(rows: pl.DataFrame, source: str, batch: int) -> pl.DataFrame:
@@ -110,7 +122,7 @@ def reaching(url: str) -> Iterator[None]:
     try:
         yield
     except CommitFailedError as error:
-        raise Overtaken(f"{url}: another process changed it meanwhile. Run the command again.") from error
+        raise Overtaken(url) from error
     except (DeltaError, OSError, pl.exceptions.ComputeError) as error:
         raise Unavailable(f"{url}: cannot be read or written. ({str(error).strip().splitlines()[0]})") from error
 
