@@ -1,6 +1,5 @@
 """The commands that change the history, and bring the store up to it."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -138,7 +137,9 @@ def prune(
 
 
 def _moment(seconds: float | None) -> str:
-    return "never" if seconds is None else f"{datetime.fromtimestamp(max(seconds, 0), UTC):%Y-%m-%d %H:%M} UTC"
+    from clickprior.schemas import in_utc
+
+    return "never" if seconds is None else in_utc(max(seconds, 0))
 
 
 @with_history

@@ -35,7 +35,6 @@ GRACE_SECONDS = 60.0
 class Folded(NamedTuple):
     history: History
     impressions: int = 0
-    clicks: int = 0
 
 
 def fold(settings: Settings) -> Folded:
@@ -108,7 +107,7 @@ def add_events(before: Folded, events: pl.DataFrame, *, inherited: bool = False)
     if settled is None:
         return before._replace(history=history.commit(marks=marks)), events.clear()
 
-    rows, replaced = _in_place_of_imported(as_history_rows(settled.impressions, batch), history)
+    rows, replaced = _in_place_of_imported(_as_history_rows(settled.impressions, batch), history)
     if replaced.height:
         marks = {DIVERGED: batch, REWRITTEN: batch}
     if not (rows.height or settled.clicks.height or marks):
@@ -119,16 +118,15 @@ def add_events(before: Folded, events: pl.DataFrame, *, inherited: bool = False)
         return old.join(replaced, on=KEY, how="anti", maintain_order="left").update(clicks, on=KEY)
 
     groups = pl.concat(part.select("day", "added_in") for part in (settled.clicks, replaced)).unique()
-    clicks = settled.impressions["click_time"].count() + settled.clicks.height
     if inherited:
         history = history.commit([], Edit(groups, edited)).inherit([rows])
     else:
         history = history.commit([rows], Edit(groups, edited), marks)
     impressions = rows.height - replaced.height
-    return Folded(history, before.impressions + impressions, before.clicks + clicks), settled.waiting
+    return Folded(history, before.impressions + impressions), settled.waiting
 
 
-def as_history_rows(impressions: pl.DataFrame, batch: int) -> pl.DataFrame:
+def _as_history_rows(impressions: pl.DataFrame, batch: int) -> pl.DataFrame:
     position = pl.col("position").clip(upper_bound=2**31 - 1)
     rows = impressions.with_columns(position, time="timestamp", weight=1.0, row=pl.int_range(pl.len()))
     return as_batch(rows, EVENTS, batch)

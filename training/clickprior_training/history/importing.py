@@ -4,13 +4,13 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import fsspec
 import polars as pl
 from xxhash import xxh3_64_hexdigest
 
+from clickprior.schemas import in_utc
 from clickprior.settings import Settings
 from clickprior.store.catalogue import ADS, USERS
 from clickprior_training.config import Config
@@ -61,8 +61,7 @@ def import_log(settings: Settings, config: Config, progress: Progress, choice: C
     start = (history.mark(PRUNED_BEFORE) or -math.inf) + TOLERANCE_SECONDS  # a row so near may be a pruned event
     log = StagedLog(config, erased, start, progress)
     if log.too_old:
-        moment = f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M}"
-        logger.warning("%s rows are left out: the history is pruned up to %s.", f"{log.too_old:,}", moment)
+        logger.warning("%s rows are left out: the history is pruned up to %s.", f"{log.too_old:,}", in_utc(start))
 
     def commit() -> Imported:
         current = History.of(settings)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 import polars as pl
 
 from clickprior.errors import InputError
+from clickprior.schemas import in_utc
 from clickprior_training.history import matching
 from clickprior_training.history.matching import OBJECTS, TOLERANCE_SECONDS
 from clickprior_training.history.staging import StagedLog
@@ -35,7 +35,7 @@ def imported_periods(history: History) -> list[Period]:
 
 
 def ambiguous(period: Period) -> InputError:
-    first, last = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in period[:2])
+    first, last = in_utc(period.first), in_utc(period.last)
     return InputError(
         f"The history was backfilled with {period.rows:,} rows from {first} to {last}, and this log has other rows "
         "for that period. Pass --overlap skip if it is the same traffic, or --overlap add if not."
