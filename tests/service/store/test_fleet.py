@@ -147,6 +147,11 @@ def s3(tmp_path):
         yield keys | places | {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}, system
 
 
+def segments(system):
+    """The server keeps an emptied folder for a while, and lists it as an object."""
+    return [path for path in system.find("ctr/log/events") if ".jsonl" in path]
+
+
 def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3, monkeypatch):
     environment, system = s3
     config = log.part(tmp_path, log.rows.head(19_200), "[training]\nmax_epochs = 1\n")
@@ -168,7 +173,7 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3, monkeypatch
             second = run("retrain", "--force", cwd=homes[2], **environment).stdout.split()[-1]
             wait_until(lambda: {replica.score({}, ["a1"])["model_version"] for replica in (one, two)} == {second})
 
-            assert not system.find("ctr/log/events")
+            assert not segments(system)
             user = log.rows["user_id"].mode()[0]
             run("erase", "--user", user, cwd=homes[2], **environment)
             run("history", "prune", "--keep", "1d", cwd=homes[2], **environment)
@@ -176,9 +181,9 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3, monkeypatch
             run("backfill", cwd=homes[2], **environment)
             others = log.rows.filter(log.rows["user_id"] != user)
             assert totals(settings_in(tmp_path, redis.url)) == (others.height, others["clicked"].sum())
-            before = len(system.find("ctr/log/events"))
+            before = len(segments(system))
             assert tally(two.send([impression(number) for number in range(10_000)])) == (10_000, 0)
-            assert len(system.find("ctr/log/events")) == before + 1
+            assert len(segments(system)) == before + 1
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     assert_no_change_is_lost("s3://ctr/raced")
