@@ -26,8 +26,10 @@ class Section(BaseModel):
 
 
 class LogConfig(Section):
-    path: str | list[str] = Field(min_length=1)
+    path: str | list[str] | None = Field(None, min_length=1)
+    sql: str | None = Field(None, min_length=1)
     label: str
+    impressions: str | None = None
     time: str | None = None
     click_time: str | None = None
     weight: str | None = None
@@ -37,9 +39,15 @@ class LogConfig(Section):
     time_zone: TimeZone = "UTC"
     columns: list[str] | None = None
 
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.path is None) == (self.sql is None):
+            raise ValueError("give either `path` or `sql`")
+        return self
+
     @property
     def paths(self) -> list[str]:
-        return [self.path] if isinstance(self.path, str) else self.path
+        return [self.path] if isinstance(self.path, str) else self.path or []
 
 
 class Party(Group):
@@ -222,7 +230,7 @@ def load_config(path: Path) -> Config:
     def resolve(name: str) -> str:
         return name if "://" in name else str(path.resolve().parent / Path(name).expanduser())
 
-    if config.log:
+    if config.log and config.log.path:
         config.log.path = [resolve(name) for name in config.log.paths]
     for party in (config.user, config.ad):
         party.table = party.table and resolve(party.table)

@@ -31,6 +31,7 @@ from clickprior_training.history.table import (
 )
 from clickprior_training.history.tombstones import Tombstones
 from clickprior_training.logs.files import find_files
+from clickprior_training.logs.source import log_paths
 from clickprior_training.progress import Progress
 
 logger = logging.getLogger("clickprior")
@@ -46,7 +47,7 @@ def fingerprint(config: Config) -> str:
     """Of the files and of how they are read. Raises `InputError` if one is gone."""
     assert config.log
     tables = [party.table for party in (config.user, config.ad) if party.table]
-    located = map(fsspec.url_to_fs, find_files([*config.log.paths, *tables]))
+    located = map(fsspec.url_to_fs, [*log_paths(config.log), *find_files(tables)])
     reading = config.model_dump_json(include={"log", *config.groups})
     return xxh3_64_hexdigest(repr([reading, *(system.ukey(path) for system, path in located)]).encode())
 

@@ -13,9 +13,10 @@ from clickprior.attributes.fields import Column, Side, SideValues, Source
 from clickprior.errors import InputError
 from clickprior_training.config import Config
 from clickprior_training.logs import columns
-from clickprior_training.logs.files import File, Frame, find_files
+from clickprior_training.logs.files import Frame
 from clickprior_training.logs.rows import Rows, as_positions
 from clickprior_training.logs.side_table import SideTable
+from clickprior_training.logs.source import log_files
 from clickprior_training.logs.times import Clock
 
 logger = logging.getLogger("clickprior")
@@ -44,8 +45,7 @@ class LogReader:
         needed = [n for n in (log.label, log.time, log.click_time, log.weight, log.position, *self.ids.values()) if n]
         attributes = [(source, name) for source, group in self.config.groups.items() for name in group.names]
         tabled = [n for source, n in attributes if source in self.tables and n in self.tables[source].names]
-        for path in find_files(log.paths):
-            file = File(path, [*needed, *(name for _, name in attributes if name not in tabled)], log.columns)
+        for file in log_files(log, [*needed, *(name for _, name in attributes if name not in tabled)]):
             for source, name in attributes:
                 table = self.tables.get(source)
                 if not (table and name in table.names):
