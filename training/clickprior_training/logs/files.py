@@ -258,3 +258,9 @@ def _flat(values: Any) -> pl.Series:
         return pl.Series(texts, dtype=pl.Binary).cast(pl.String)
     series = pl.Series(values)
     return series.cast(pl.String) if series.dtype in (pl.Categorical, pl.Enum, pl.Binary, pl.Null) else series
+
+
+def version_of(path: str) -> str:
+    """Changes whenever what `find_files` named does."""
+    system, inner = fsspec.url_to_fs(path)
+    return str(system.ukey(inner))
