@@ -1,4 +1,4 @@
 """Logs as people have them, read into rows in time order.
 
-May import: `clickprior.attributes`, `clickprior.features`, `duckdb`, `polars`.
+May import: `clickprior.attributes`, `clickprior.features`, `polars`.
 """
