@@ -53,6 +53,7 @@ SAME = {
     **{f"delimiter {delimiter!r}": (text(delimiter),) for delimiter in "\t;|"},
     "byte-order mark": ("\ufeff" + text(),),
     "CRLF": (text().replace("\n", "\r\n"),),
+    "UTF-16": (text().encode("utf-16"),),
     "CR": (text().replace("\n", "\r"),),
     "blank rows": ("\n" + text().replace("\n", "\n\n,,,,,\n  \n"),),
     "no last newline": (text().strip(),),
@@ -151,7 +152,6 @@ REFUSED = {
     ),
     "only a header": (",".join(HEADER), "no rows"),
     "empty": ("", "is empty"),
-    "UTF-16": (text().encode("utf-16"), "not UTF-8"),
 }
 
 

@@ -34,6 +34,16 @@ def scratch_path() -> Path:
     return Path(_scratch().name, uuid.uuid4().hex)
 
 
+@contextmanager
+def scratch_file() -> Iterator[Path]:
+    path = scratch_path()
+    try:
+        with scratch_space():
+            yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
 def connect(urls: Iterable[str] = ()) -> duckdb.DuckDBPyConnection:
     """A database of its own, which can read local files and the file systems that `urls` are on."""
     connection = duckdb.connect(
@@ -44,10 +54,23 @@ def connect(urls: Iterable[str] = ()) -> duckdb.DuckDBPyConnection:
             "temp_directory": str(scratch_path()),
         }
     )
-    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    connection.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
     for protocol in {url.partition("://")[0] for url in urls if "://" in url} - {"file"}:
         connection.register_filesystem(fsspec.filesystem(protocol, use_listings_cache=False))
     return connection
+
+
+@cache
+def _reading(protocol: str) -> duckdb.DuckDBPyConnection:
+    connection = connect([f"{protocol}://"])
+    connection.execute("SET threads = 1; SET enable_external_file_cache = false")
+    return connection
+
+
+def cursor(url: str = "") -> duckdb.DuckDBPyConnection:
+    """For reading one file. It works only when asked for rows, so nothing runs ahead or outlives an error."""
+    connection = _reading(url.partition("://")[0] if "://" in url else "file").cursor()
+    return connection.execute("SET enable_progress_bar = false")
 
 
 @contextmanager
