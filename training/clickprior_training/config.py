@@ -15,6 +15,7 @@ from clickprior.errors import InputError
 from clickprior.features.calendar import TimeZone
 from clickprior.features.counts import CountEncoding
 from clickprior.features.numbers import NumberEncoding
+from clickprior_training.logs.query_text import NAME, with_paths
 
 BackboneName = Literal["deepfm", "wide_deep", "nfm", "afm", "deep_crossing", "ffm", "fm", "lr", "dcn_v2"]
 
@@ -43,7 +44,14 @@ class LogConfig(Section):
     def _has_one_source(self) -> Self:
         if (self.path is None) == (self.sql is None):
             raise ValueError("give either `path` or `sql`")
+        if self.sql and self.columns:
+            raise ValueError("`columns` is for `path`; in `sql`, write read_csv('…', names = ['a', 'b'])")
         return self
+
+    @property
+    def name(self) -> str:
+        """What messages call the log."""
+        return NAME if self.sql else ", ".join(self.paths)
 
     @property
     def paths(self) -> list[str]:
@@ -232,6 +240,8 @@ def load_config(path: Path) -> Config:
 
     if config.log and config.log.path:
         config.log.path = [resolve(name) for name in config.log.paths]
+    if config.log and config.log.sql:
+        config.log.sql = with_paths(config.log.sql, resolve)
     for party in (config.user, config.ad):
         party.table = party.table and resolve(party.table)
     return config

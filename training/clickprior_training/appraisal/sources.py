@@ -58,7 +58,7 @@ def from_log(settings: Settings, config: Config, question: Question) -> Source:
         if question.against:
             scores.append(columns.numbers(frame, question.against))
     return Source(
-        name=", ".join(config.required_log.paths),
+        name=config.required_log.name,
         config=config,
         history=History.of(settings),
         is_export=True,

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import fsspec
 import polars as pl
 from xxhash import xxh3_64_hexdigest
 
@@ -30,7 +29,7 @@ from clickprior_training.history.table import (
     patiently,
 )
 from clickprior_training.history.tombstones import Tombstones
-from clickprior_training.logs.files import find_files
+from clickprior_training.logs.files import find_files, version_of
 from clickprior_training.logs.source import log_paths
 from clickprior_training.progress import Progress
 
@@ -47,9 +46,9 @@ def fingerprint(config: Config) -> str:
     """Of the files and of how they are read. Raises `InputError` if one is gone."""
     assert config.log
     tables = [party.table for party in (config.user, config.ad) if party.table]
-    located = map(fsspec.url_to_fs, [*log_paths(config.log), *find_files(tables)])
+    paths = [*log_paths(config.log), *find_files(tables)]
     reading = config.model_dump_json(include={"log", *config.groups})
-    return xxh3_64_hexdigest(repr([reading, *(system.ukey(path) for system, path in located)]).encode())
+    return xxh3_64_hexdigest(repr([reading, *paths, *map(version_of, paths)]).encode())
 
 
 def import_log(settings: Settings, config: Config, progress: Progress, choice: Choice | None = None) -> Imported:

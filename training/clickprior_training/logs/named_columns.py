@@ -11,6 +11,7 @@ from clickprior_training.config import Config, Party
 from clickprior_training.logs import columns
 from clickprior_training.logs.files import LINE, File, Frame, find_files
 from clickprior_training.logs.side_table import SideTable
+from clickprior_training.logs.source import log_files
 
 
 class Tabled(NamedTuple):
@@ -33,7 +34,7 @@ class NamedColumns:
         log = config.required_log
         self.names, self._label = list(dict.fromkeys(names)), log.label
         ids = [party.id for party in (config.user, config.ad) if party.id]
-        self._files = [File(path, [log.label, *ids, *names], log.columns) for path in find_files(log.paths)]
+        self._files = list(log_files(log, [log.label, *ids, *names]))
         self._tabled = {name: found for name in self.names if (found := self._in_a_table(config, name, ids))}
 
     def _in_a_table(self, config: Config, name: str, ids: list[str]) -> Tabled | None:
