@@ -25,6 +25,8 @@ MAX_ADS = MAX_USERS = MAX_EVENTS = 10_000
 MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS, MAX_LIST_ITEMS, MAX_BODY_BYTES = 256, 4096, 1000, 16 << 20
 _BRANCHES = ("as id", "as object", "impression", "click")
 """What pydantic puts in an error's path to say which form of a value it tried."""
+CLOCK_SLACK_SECONDS = 300
+"""An event or a row from further in the future is refused: it would decay every count that it touches."""
 
 _STRICT = ConfigDict(strict=True, allow_inf_nan=False)
 _CLOSED = ConfigDict(strict=True, allow_inf_nan=False, extra="forbid", cache_strings="keys")

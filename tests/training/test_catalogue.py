@@ -101,8 +101,9 @@ def test_a_put_replaces_all_that_is_older_and_outlives_a_rebuild(own):
     assert own.entry() == {"id": "7", "price": 2, "topic": "newer"}
 
 
-@pytest.mark.parametrize("at", [THEN, time.time() + 3600], ids=["a past log", "a log ahead of the clock"])
+@pytest.mark.parametrize("at", [THEN, None], ids=["a past log", "a log from a clock that is a little fast"])
 def test_a_deleted_ad_stays_deleted_until_it_is_put(own, at):
+    at = at or time.time() + 200
     own.backfill(at, table={"brand": ["x"]}, topic=["a"])
     own.change()
     for _ in range(2):

@@ -133,6 +133,10 @@ class Config(Section):
         return self.log is None or self.log.time is not None
 
     @property
+    def is_aggregated(self) -> bool:
+        return bool(self.log and self.log.impressions)
+
+    @property
     def has_positions(self) -> bool:
         """Whether rows may have them."""
         return self.log is None or bool(self.log.position)
@@ -177,7 +181,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        outcomes = {self.log.label, self.log.click_time} if self.log else set()
+        outcomes = {self.log.label, self.log.click_time, self.log.impressions} if self.log else set()
         for source, group in self.groups.items():
             names = [*group.categories, *group.numbers, *group.lists]
             for name in names:

@@ -26,7 +26,8 @@ class Verdict(NamedTuple):
 
 def judge(candidate: Model, live: Model, plan: Plan, dataset: Dataset, progress: Progress) -> Verdict:
     new = served_predictions(candidate, dataset.windows(dataset.test))
-    found = gate.judge(new, _rival_predictions(new, live, plan, dataset, progress))
+    rival_predictions = _rival_predictions(new, live, plan, dataset, progress)
+    found = gate.judge(new, rival_predictions, aggregated=dataset.config.is_aggregated)
     learnt_by = "neither has" if plan.live_is_rival else "the candidate has not"
     rival = f"version {live.version}" if plan.live_is_rival else "a constant rate"
     summary = (

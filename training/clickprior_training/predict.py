@@ -36,7 +36,8 @@ def predict(
     kept = NamedColumns(config, keep) if keep else None
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".clickprior-", dir=out.parent) as folder:
-        log = SortedLog(LogReader(for_model(config, model)), progress)
+        reader = LogReader(for_model(config, model))
+        log = SortedLog(reader, progress)
         delay_seconds = config.counts.delay_seconds
         start = starting_point(history, model, log, delay_seconds, progress)
         start.notice.log()
@@ -45,10 +46,11 @@ def predict(
             for rows, found in scores(model, replayed(model, log, range(log.size), delay_seconds, start.opening)):
                 ordered[rows.number] = found
                 advance(len(found))
-        table = _beside(kept, ordered, Path(folder)) if kept else pl.LazyFrame({"score": ordered})
+        of_rows = ordered[~np.concatenate(reader.repeats)] if reader.repeats else ordered
+        table = _beside(kept, of_rows, Path(folder)) if kept else pl.LazyFrame({"score": of_rows})
         table.sink_parquet(draft := Path(folder, "out"))
         draft.replace(out)
-    return log.size
+    return len(of_rows)
 
 
 def _beside(kept: NamedColumns, ordered: Floats, folder: Path) -> pl.LazyFrame:

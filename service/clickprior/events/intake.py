@@ -14,13 +14,10 @@ from clickprior.events.checking import Checker
 from clickprior.events.counter import Counter, IsSure, OnCounted
 from clickprior.events.event_log import EventLog
 from clickprior.events.logged import Logged
-from clickprior.schemas import MAX_EVENTS, Event, EventsRequest, EventsResponse
+from clickprior.schemas import CLOCK_SLACK_SECONDS, MAX_EVENTS, Event, EventsRequest, EventsResponse
 from clickprior.settings import Settings
-from clickprior.store import catalogue, totals
+from clickprior.store import catalogue
 from clickprior.store.base import Store
-
-CLOCK_SLACK_SECONDS = 300
-"""An event from further in the future is refused: it would decay every count that it touches."""
 
 
 class _Counted(NamedTuple):
@@ -35,7 +32,6 @@ class _Request(NamedTuple):
 
 class Intake:
     def __init__(self, settings: Settings, store: Store, on_counted: OnCounted, is_sure: IsSure) -> None:
-        self._store = store
         self._events = EventLog(settings.event_log_url, "events")
         self._writing = ThreadPoolExecutor(1, "clickprior-log")
         self.counter = Counter(store, settings.dedupe_hours * 3600, self._log_events, on_counted, is_sure)
@@ -45,7 +41,7 @@ class Intake:
     async def events(self, request: EventsRequest, fields: Fields) -> EventsResponse:
         now, checker = time.time(), Checker(fields)
         events = [checker.event(event, index, now) for index, event in enumerate(request.events)]
-        await self._refuse_future(events, now)
+        _refuse_future(events, now)
         counted = _Counted(0, set())
         if events:
             self._waiting.append(_Request(events, future := asyncio.get_running_loop().create_future()))
@@ -58,16 +54,6 @@ class Intake:
             ignored=sorted(checker.ignored),
             unknown_ads=_unknown_ads(events, counted.unlisted, fields),
         )
-
-    async def _refuse_future(self, events: Sequence[Event], now: float) -> None:
-        limit = now + CLOCK_SLACK_SECONDS
-        if any(event["timestamp"] > limit for event in events):
-            # A store that was backfilled from a log ahead of the clock, a simulated one say, keeps that log's time.
-            newest = (await totals.read_total(self._store))["last"][0]
-            limit = newest + 86_400 if newest > limit + CLOCK_SLACK_SECONDS else limit
-            for index, event in enumerate(events):
-                if event["timestamp"] > limit:
-                    raise FieldError("is in the future; check the sender's clock", "events", index, "timestamp")
 
     async def _drain(self) -> None:
         """Requests that arrive while one batch is being written share the next batch's round trips and fsync."""
@@ -100,6 +86,12 @@ class Intake:
             await self._draining
         self._writing.shutdown()
         self._events.close()
+
+
+def _refuse_future(events: Sequence[Event], now: float) -> None:
+    for index, event in enumerate(events):
+        if event["timestamp"] > now + CLOCK_SLACK_SECONDS:
+            raise FieldError("is in the future; check the sender's clock", "events", index, "timestamp")
 
 
 def _unknown_ads(events: Sequence[Event], unlisted: set[str], fields: Fields) -> list[str]:

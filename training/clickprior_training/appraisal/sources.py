@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,8 @@ from clickprior_training.config import Config, parse_config
 from clickprior_training.history import reading, updating
 from clickprior_training.history.named_columns import named_columns
 from clickprior_training.history.table import History, reaching
-from clickprior_training.logs import columns
+from clickprior_training.logs import aggregated, columns
+from clickprior_training.logs.files import Frame
 from clickprior_training.logs.named_columns import NamedColumns
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.rows import Rows
@@ -52,7 +53,7 @@ class Source(NamedTuple):
 def from_log(settings: Settings, config: Config, question: Question) -> Source:
     texts: dict[str, list[pl.Series]] = {name: [pl.Series(dtype=pl.String)] for name in question.by}
     scores = [np.empty(0)]
-    for frame in NamedColumns(config, question.names).frames() if question.names else ():
+    for frame in _beside_rows(config, question.names) if question.names else ():
         for name, pieces in texts.items():
             pieces.append(columns.texts(frame, name))
         if question.against:
@@ -67,6 +68,16 @@ def from_log(settings: Settings, config: Config, question: Question) -> Source:
         against=np.concatenate(scores) if question.against else None,
         notices=[],
     )
+
+
+def _beside_rows(config: Config, names: Sequence[str]) -> Iterator[Frame]:
+    """These columns for each row that `LogReader` gives."""
+    log = config.required_log
+    if not log.impressions:
+        yield from NamedColumns(config, names).frames()
+        return
+    for frame in NamedColumns(config, [*names, log.label, log.impressions]).frames():
+        yield Frame(frame.file, frame.rows[aggregated.outcomes(frame, log.label, log.impressions).row])
 
 
 def from_history(settings: Settings, models: Sequence[Model], window_seconds: float, question: Question) -> Source:

@@ -10,10 +10,7 @@ RESAMPLES = 200
 
 def bootstrap(predictions: Predictions) -> Array:
     """AUC and log loss [RESAMPLES, 2] with users drawn again. The draws are the same for every variant."""
-    _, users = np.unique(
-        np.where(predictions.user == 0, np.arange(len(predictions.user), dtype=np.uint64), predictions.user),
-        return_inverse=True,
-    )
+    users = predictions.clusters
     scores, ranks = np.unique(predictions.probability, return_inverse=True)
     random, losses, drawn = np.random.default_rng(0), predictions.losses, []
     for _ in range(RESAMPLES):

@@ -43,12 +43,20 @@ class Predictions(NamedTuple):
     def losses(self) -> Array:
         return log_losses(logit(self.probability.astype(np.float64).clip(1e-9, 1 - 1e-9)), self.label)
 
+    @property
+    def clusters(self) -> Array:
+        """Numbers the groups of rows that are not independent: a user's, or the two outcomes of an aggregated row."""
+        same_row = (np.diff(self.label) < 0) & (self.ad[1:] == self.ad[:-1]) & (np.diff(self.probability) == 0)
+        strangers = np.cumsum(np.append(False, ~same_row), dtype=np.uint64)
+        return np.unique(np.where(self.user == 0, strangers, self.user), return_inverse=True)[1]
+
 
 class Slice(BaseModel):
     rows: int
+    impressions: int  # that the rows stand for
     clicks: int
     auc: float | None = None
-    user_auc: float | None = None  # the mean of each user's own AUC, weighted by rows
+    user_auc: float | None = None  # the mean of each user's own AUC, weighted by impressions
     log_loss: float | None = None
     normalised_entropy: float | None = None  # log loss over that of the slice's own constant rate
     calibration: float | None = None  # predicted over observed clicks
@@ -70,12 +78,13 @@ class Metrics(BaseModel):
 
 def measure(predictions: Predictions) -> Slice:
     predictions = take(predictions, predictions.weight > 0)
-    result = Slice(rows=len(predictions.label), clicks=int(predictions.label.sum()))
+    impressions, clicks = predictions.weight.sum(), predictions.weight @ predictions.label
+    result = Slice(rows=len(predictions.label), impressions=round(impressions), clicks=round(clicks))
     if not result.rows:
         return result.model_copy(update={"note": "no rows"})
     result.log_loss = float(np.average(predictions.losses, weights=predictions.weight))
-    if result.clicks in (0, result.rows):
-        return result.model_copy(update={"note": f"one class: {'only' if result.clicks else 'no'} clicks"})
+    if predictions.label.min() == predictions.label.max():
+        return result.model_copy(update={"note": f"one class: {'only' if clicks else 'no'} clicks"})
     rate = np.average(predictions.label, weights=predictions.weight)
     result.auc = float(roc_auc_score(predictions.label, predictions.probability, sample_weight=predictions.weight))
     users = _user_aucs(predictions)
@@ -107,19 +116,23 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _user_aucs(predictions: Predictions) -> pl.DataFrame:
-    """The `auc` and the rows `shown` of each user who has both a click and a non-click."""
+    """The `auc` and the impressions `shown` of each user who has both a click and a non-click."""
+    clicked = predictions.weight * predictions.label
     rows = pl.DataFrame(
-        {"user": predictions.user, "label": predictions.label.astype(float), "score": predictions.probability}
+        {
+            "user": predictions.user,
+            "score": predictions.probability,
+            "clicks": clicked,
+            "others": predictions.weight - clicked,
+        }
     )
-    clicks, shown = pl.col("label").sum(), pl.len().cast(pl.Float64)
-    above = (pl.col("rank") * pl.col("label")).sum() - clicks * (clicks + 1) / 2
-    return (
-        rows.filter(pl.col("user") != 0)
-        .with_columns(rank=pl.col("score").rank().over("user"))
-        .group_by("user", maintain_order=True)
-        .agg(auc=above / (clicks * (shown - clicks)), shown=shown)
-        .filter(pl.col("auc").is_finite())
+    tied = rows.filter(pl.col("user") != 0).group_by("user", "score").sum().sort("user", "score")
+    clicks, others = pl.col("clicks"), pl.col("others")
+    in_order = (clicks * (others.cum_sum() - others / 2)).sum()
+    users = tied.group_by("user", maintain_order=True).agg(
+        auc=in_order / (clicks.sum() * others.sum()), shown=clicks.sum() + others.sum()
     )
+    return users.filter(pl.col("auc").is_finite())
 
 
 def predictions_of(rows: Rows, probability: Array) -> Predictions:

@@ -36,24 +36,27 @@ class Judgement(NamedTuple):
         return not (self.refusals or self.clicks_needed)
 
 
-def judge(candidate: Predictions, live: Predictions) -> Judgement:
+def judge(candidate: Predictions, live: Predictions, *, aggregated: bool = False) -> Judgement:
+    """A sampled row is one trial, whatever it weighs. An aggregated row is as many as it has impressions."""
     weight = candidate.weight / candidate.weight.sum()
-    clicks = int(np.count_nonzero(candidate.label * weight))
+    trials = candidate.weight if aggregated else (weight > 0).astype(float)
+    squared_weight = weight**2 / trials.clip(1)
+    clicks = round(trials @ candidate.label)
     found = Judgement(float(weight @ candidate.losses), float(weight @ live.losses), clicks=clicks)
     if not np.isfinite(candidate.probability).all():
         return found._replace(refusals=("some of the candidate's scores are not finite.",))
 
     worse, margin = found.candidate_loss - found.live_loss, MARGIN * found.live_loss
-    error = _standard_error(candidate, live, weight)
+    error = _standard_error(candidate, live, weight, squared_weight)
     found = found._replace(worst_case=(worse + STANDARD_ERRORS * error) / found.live_loss)
-    rarer = min(clicks, int(np.count_nonzero(weight)) - clicks)
+    rarer = min(clicks, round(trials.sum()) - clicks)
     shortfall = max(((STANDARD_ERRORS + POWER_STANDARD_ERRORS) * error / margin) ** 2, FEWEST_CLICKS / max(rarer, 1))
     waiting = found._replace(clicks_needed=max(clicks + 1, math.ceil(max(clicks, 1) * shortfall)))
     if rarer < FEWEST_CLICKS:
         return waiting
 
     losses = f"{found.candidate_loss:.5f} against {found.live_loss:.5f} live"
-    refusals = _miscalibration(candidate, live, weight)
+    refusals = _miscalibration(candidate, live, weight, squared_weight)
     if worse > STANDARD_ERRORS * error + 1e-9:
         refusals = (f"its log loss is worse: {losses}.", *refusals)
     if refusals or found.worst_case < MARGIN:
@@ -64,26 +67,24 @@ def judge(candidate: Predictions, live: Predictions) -> Judgement:
     return found._replace(refusals=(doubt,))
 
 
-def _standard_error(candidate: Predictions, live: Predictions, weight: Array) -> float:
+def _standard_error(candidate: Predictions, live: Predictions, weight: Array, squared_weight: Array) -> float:
     """Of the difference in log loss: the larger of what the users' rows show, and what clicks by chance would give.
 
     The first alone is too small where clicks are rare, and the second where a few users have most rows.
     """
     worse = candidate.losses - live.losses
-    strangers = np.arange(len(weight), dtype=np.uint64)
-    _, users = np.unique(np.where(candidate.user == 0, strangers, candidate.user), return_inverse=True)
-    over_users = np.linalg.norm(np.bincount(users, weight * (worse - weight @ worse)))
+    over_users = np.linalg.norm(np.bincount(candidate.clusters, weight * (worse - weight @ worse)))
 
     scores = np.clip([candidate.probability, live.probability], 1e-9, 1 - 1e-9, dtype=np.float64)
     between = scores.mean(axis=0)
-    by_chance = np.sqrt(weight @ (weight * between * (1 - between) * np.subtract(*logit(scores)) ** 2))
+    by_chance = np.sqrt(squared_weight @ (between * (1 - between) * np.subtract(*logit(scores)) ** 2))
     return float(max(over_users, by_chance))
 
 
-def _miscalibration(candidate: Predictions, live: Predictions, weight: Array) -> tuple[str, ...]:
+def _miscalibration(candidate: Predictions, live: Predictions, weight: Array, squared_weight: Array) -> tuple[str, ...]:
     """Rows from an unusual hour put both versions off, and that is no fault of the candidate's."""
     observed, predicted, served = (weight @ own for own in (candidate.label, candidate.probability, live.probability))
-    noise = np.sqrt(weight**2 @ (candidate.probability * (1 - candidate.probability)))
+    noise = np.sqrt(squared_weight @ (candidate.probability * (1 - candidate.probability)))
     if abs(predicted - observed) - abs(served - observed) <= MISCALIBRATION * observed:
         return ()
     if abs(predicted - observed) <= 3 * noise:

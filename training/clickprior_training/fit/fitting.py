@@ -28,6 +28,7 @@ from clickprior_training.fit.optimiser import Optimiser
 from clickprior_training.fit.positions import Placed, fit_slot_terms
 from clickprior_training.fit.rescaling import rescale
 from clickprior_training.fit.table_sync import TableSync
+from clickprior_training.logs import aggregated
 from clickprior_training.parallel import ranks
 from clickprior_training.progress import Progress, quiet
 from clickprior_training.replay import outages, survey
@@ -92,7 +93,7 @@ class Fitting:
         self._step_rows = self.batch_size * ranks.world_size()
         self.curve: list[CurvePoint] = []
         self.learnt_stop = dataset.validation.stop  # the rows before it have shaped the weights or their calibration
-        sample = dataset.sample
+        sample = aggregated.pooled(dataset.sample)[1] if dataset.config.is_aggregated else dataset.sample
         clicks = sample.weight[sample.label > 0]
         self._unit_weight = float(clicks.mean()) if clicks.any() else 1.0
 
@@ -195,7 +196,7 @@ class Fitting:
         horizon_steps = size / self._step_rows / 4
         with self.progress(name, size - done) as advance:
             for window_rows in ranges[at.windows :]:
-                window = self.dataset.window(window_rows)
+                window = self.dataset.window_to_learn(window_rows)
                 random = np.random.default_rng([seed, at.epoch, window_rows.start, ranks.rank()])
                 torch.manual_seed(random.integers(2**62))
                 window_size = self.dataset.size(window_rows)

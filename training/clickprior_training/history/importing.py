@@ -93,7 +93,7 @@ def _commit(
         return Imported(0, log.read)
     overlap = overlap_of(log, history, choice)
     first()
-    changes = overlap.twins.filter(pl.any_horizontal(pl.col("click_time", *OBJECTS).is_not_null()))
+    changes = overlap.twins.filter(pl.any_horizontal(pl.col("click_time", "weight", *OBJECTS).is_not_null()))
     changes = changes.with_columns(clicked_in=pl.when(pl.col("click_time").is_not_null()).then(pl.lit(batch, pl.Int64)))
     unmatched = log.rows().join(overlap.twins, left_on="row", right_on="new_row", how="anti")
     new_rows = unmatched.filter(~overlap.skipped).select(pl.len()).collect().item()

@@ -37,7 +37,7 @@ def imported_periods(history: History) -> list[Period]:
 def ambiguous(period: Period) -> InputError:
     first, last = in_utc(period.first), in_utc(period.last)
     return InputError(
-        f"The history was backfilled with {period.rows:,} rows from {first} to {last}, and this log has other rows "
+        f"The history has {period.rows:,} rows from {first} to {last}, and this log has other rows "
         "for that period. Pass --overlap skip if it is the same traffic, or --overlap add if not."
     )
 
@@ -55,6 +55,10 @@ def overlap_of(log: StagedLog, history: History, choice: Choice | None) -> Overl
     first, last = log.rows().select(first=pl.min("time"), last=pl.max("time")).collect().row(0)
     old = history.rows().filter(pl.col("time").is_between(first - TOLERANCE_SECONDS, last + TOLERANCE_SECONDS))
     from_event = pl.col("source") == EVENTS
+    if log.is_aggregated and choice != "add" and (live := _period_of(old.filter(from_event))).rows:
+        if choice is None:  # a count of impressions does not say which of them the service was sent
+            raise ambiguous(live)
+        return Overlap(twins.filter(~from_event), during([live]))
 
     if not _repeats_events(log, old.filter(from_event), twins.filter(from_event)):
         twins = twins.filter(pl.col("exact") | ~from_event)
@@ -75,12 +79,22 @@ def _size(rows: pl.LazyFrame) -> int:
     return rows.select(pl.len()).collect().item()  # type: ignore[no-any-return]
 
 
+def _period_of(rows: pl.LazyFrame) -> Period:
+    return Period(*rows.select(first=pl.min("time"), last=pl.max("time"), size=pl.len()).collect().row(0))
+
+
 def _repeats_events(log: StagedLog, events: pl.LazyFrame, twins: pl.LazyFrame) -> bool:
-    first, last, size = events.select(first=pl.min("time"), last=pl.max("time"), size=pl.len()).collect().row(0)
+    first, last, size = _period_of(events)
     if not size:
         return False
     meanwhile = log.rows().filter(pl.col("time").is_between(first - TOLERANCE_SECONDS, last + TOLERANCE_SECONDS))
     return matching.is_same_traffic(_size(twins), _size(meanwhile), size)
+
+
+def _by_all_attributes(rows: pl.DataFrame) -> pl.DataFrame:
+    """Aggregated rows of one ad and one time differ only in those, and the outcomes of one row never pair off."""
+    parts = pl.col("ad_id", "position", *OBJECTS), pl.col("click_time").is_null()
+    return rows.with_columns(ad_id=pl.concat_str(*parts, separator="\0", ignore_nulls=True))
 
 
 def _twins(log: StagedLog, history: History) -> Iterator[pl.DataFrame]:
@@ -89,12 +103,14 @@ def _twins(log: StagedLog, history: History) -> Iterator[pl.DataFrame]:
     for new in log.slices():
         first, last = new["time"][0] - TOLERANCE_SECONDS, new["time"][-1] + TOLERANCE_SECONDS
         near = history.rows().filter(pl.col("time").is_between(first, last))
-        old = near.select(*matching.ALIKE, *OBJECTS, *KEY, "id", "source", "day").collect()
+        old = near.select(*matching.ALIKE, *OBJECTS, *KEY, "id", "source", "day", "weight", "position").collect()
         old = old.join(taken, on=KEY, how="anti").sort(*ORDER)
-        found = matching.pairs(new, old, (old["id"].is_not_null() | old["user_id"].is_not_null()).to_numpy())
+        alike = map(_by_all_attributes, (new, old)) if log.is_aggregated else (new, old)
+        found = matching.pairs(*alike, may_differ=(old["id"].is_not_null() | old["user_id"].is_not_null()).to_numpy())
         new, old = new[found.new], old[found.old]
         taken = pl.concat([taken, old.select(*KEY, "time")]).filter(pl.col("time") >= last - 2 * TOLERANCE_SECONDS)
         newly_clicked = pl.col("click_time").is_null() & new["click_time"].is_not_null()
+        reweighed = (newly_clicked | log.is_aggregated) & pl.col("id").is_null() & (pl.col("weight") != new["weight"])
         yield old.select(
             *KEY,
             "day",
@@ -104,5 +120,5 @@ def _twins(log: StagedLog, history: History) -> Iterator[pl.DataFrame]:
             new_time=new["time"],
             exact=pl.Series(found.exact),
             click_time=pl.when(newly_clicked).then(pl.max_horizontal(pl.lit(new["click_time"]), "time")),
-            weight=pl.when(newly_clicked & pl.col("id").is_null()).then(new["weight"]),
+            weight=pl.when(reweighed).then(new["weight"]),
         )

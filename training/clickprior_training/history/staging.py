@@ -18,7 +18,6 @@ from clickprior_training.logs import columns
 from clickprior_training.logs.files import Frame
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.rows import NO_POSITION, Rows
-from clickprior_training.logs.sorted_log import refuse_far_future
 from clickprior_training.progress import Progress
 
 _SAMPLE_EVERY = 1000
@@ -34,18 +33,17 @@ class StagedLog:
         self._from_tables: dict[tuple[Source, str], pl.Series] = {}
         self.ads = Collector("ad", config.ad, self._reader.tables.get("ad"))
         self.users = Collector("user", config.user, self._reader.tables.get("user"))
+        self.is_aggregated = bool(config.required_log.impressions)
         self.size = self.read = self.too_old = 0
-        self._sample, days = [np.empty(0)], set()
+        self._sample = [np.empty(0)]
         with progress("Reading", None) as advance:
             for frame, rows in self._reader.frames():
                 for collector in (self.ads, self.users):
                     collector.add(frame, rows.time)
                 if config.log and config.log.time:
                     self._keep(self._as_history_rows(frame, rows), erased, start)
-                    days |= set(np.unique(rows.time // 86_400).tolist())
                 self.read += len(rows.time)
                 advance(len(rows.time))
-        refuse_far_future(sorted(days))
 
     def _keep(self, rows: pl.DataFrame, erased: Tombstones, start: float) -> None:
         rows = rows.filter(erased.erased_at(rows["user_id"]).is_null())

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -11,13 +12,14 @@ import polars as pl
 from clickprior.arrays import Array
 from clickprior.attributes.fields import Column, Side, SideValues, Source
 from clickprior.errors import InputError
+from clickprior.schemas import CLOCK_SLACK_SECONDS
 from clickprior_training.config import Config
-from clickprior_training.logs import columns
+from clickprior_training.logs import aggregated, columns
 from clickprior_training.logs.files import Frame
 from clickprior_training.logs.rows import Rows, as_positions
 from clickprior_training.logs.side_table import SideTable
 from clickprior_training.logs.source import log_files
-from clickprior_training.logs.times import Clock
+from clickprior_training.logs.times import Clock, moment
 
 logger = logging.getLogger("clickprior")
 
@@ -34,6 +36,7 @@ class LogReader:
         self._from_tables: dict[Column, tuple[Array, ...]] = {}
         self._clock = Clock(config.required_log.time_format, config.time_zone)
         self._non_clicks: set[int] = set()
+        self.repeats: list[Array] = []  # of an aggregated log: which rows so far are a file's row for the second time
         self._unmatched = dict.fromkeys(self.tables, 0)
 
     def __iter__(self) -> Iterator[Rows]:
@@ -42,19 +45,18 @@ class LogReader:
     def frames(self) -> Iterator[tuple[Frame, Rows]]:
         """Each piece of the log as the file has it, with the config's columns only, beside the same piece as rows."""
         log, count = self.config.required_log, 0
-        needed = [n for n in (log.label, log.time, log.click_time, log.weight, log.position, *self.ids.values()) if n]
-        attributes = [(source, name) for source, group in self.config.groups.items() for name in group.names]
-        tabled = [n for source, n in attributes if source in self.tables and n in self.tables[source].names]
-        for file in log_files(log, [*needed, *(name for _, name in attributes if name not in tabled)]):
-            for source, name in attributes:
-                table = self.tables.get(source)
-                if not (table and name in table.names):
-                    file.require(name, *([table.frame.file] if table else []))
-            for frame in file.frames({*needed, *(name for _, name in attributes if file.spelling(name))}):
-                yield frame, self._rows(frame)
-                count += frame.rows.height
+        for frame in self._file_frames():
+            count += frame.rows.height
+            if log.impressions:
+                found = aggregated.outcomes(frame, log.label, log.impressions)
+                frame = Frame(frame.file, frame.rows[found.row])
+                self.repeats.append(np.diff(found.row, prepend=-1) == 0)
+                yield frame, self._rows(frame, found.clicked, found.impressions)
+            else:
+                yield frame, self._rows(frame, self._labels(frame), np.ones(frame.rows.height))
         if not count:
             raise InputError(f"{', '.join(log.paths)}: has no rows.")
+        count += sum(map(np.count_nonzero, self.repeats))
         for source, unmatched in self._unmatched.items():
             problem = f"{unmatched:,} of {count:,} rows have a {source} id that {self.tables[source].path} lacks"
             if unmatched == count:
@@ -62,22 +64,48 @@ class LogReader:
             if unmatched:
                 logger.info("%s; their attributes count as missing.", problem)
 
-    def _rows(self, frame: Frame) -> Rows:
-        log, size = self.config.required_log, frame.rows.height
-        signed = columns.labels(frame, log.label)
+    def _file_frames(self) -> Iterator[Frame]:
+        """An attribute that only some parts have, as a new feature is only in the new days, is empty in the others."""
+        log = self.config.required_log
+        roles = (log.label, log.impressions, log.time, log.click_time, log.weight, log.position, *self.ids.values())
+        needed = [name for name in roles if name]
+        attributes = [(source, name) for source, group in self.config.groups.items() for name in group.names]
+        own = {name: self.tables.get(source) for source, name in attributes}
+        own = {name: table for name, table in own.items() if not (table and name in table.names)}
+        expected, unseen = [*needed, *own], set(own)
+        for file in log_files(log, expected):
+            lacking = [name for name in own if not file.spelling(name)]
+            if unseen := unseen.intersection(lacking):
+                for other in log_files(log, expected):
+                    unseen = {name for name in unseen if not other.spelling(name)}
+                for name in sorted(unseen):
+                    file.require(name, *([table.frame.file] if (table := own[name]) else []))
+            empty = [pl.lit(None, pl.String).alias(name) for name in lacking]
+            for frame in file.frames({*needed, *(name for _, name in attributes if file.spelling(name))}):
+                yield Frame(file, frame.rows.with_columns(empty))
+
+    def _labels(self, frame: Frame) -> Array:
+        name = self.config.required_log.label
+        signed = columns.labels(frame, name)
         self._non_clicks |= {value for value in (0, -1) if value in signed}
         if len(self._non_clicks) > 1:
-            frame.refuse_any(log.label, signed < 1, "is ambiguous: the log has both 0 and -1. Use one for a non-click.")
-        label = signed == 1
+            frame.refuse_any(name, signed < 1, "is ambiguous: the log has both 0 and -1. Use one for a non-click.")
+        clicked: Array = signed == 1
+        return clicked
+
+    def _rows(self, frame: Frame, label: Array, impressions: Array) -> Rows:
+        log, size = self.config.required_log, frame.rows.height
         time = np.zeros(size)
         if log.time:
             time = self._clock.seconds(frame, log.time)
             frame.refuse_any(log.time, np.isnan(time), "is no time. Give the row one, or remove it.")
+            self._refuse_future(frame, log.time, time)
         click_time = np.where(label, time, np.inf)
         if log.time and log.click_time:
             clicked = Frame(frame.file, frame.rows.filter(pl.Series(label)))
             click_time[label] = np.fmax(self._clock.seconds(clicked, log.click_time), time[label])
-        weight = np.where(label, 1.0, 1 / log.negative_sample_rate)
+            self._refuse_future(clicked, log.click_time, click_time[label])
+        weight = impressions * np.where(label, 1.0, 1 / log.negative_sample_rate)
         if log.weight:
             given = columns.numbers(frame, log.weight)
             frame.refuse_any(log.weight, ~((given >= 0) & (given < 1e12)), "is not a weight. Use a number from 0 up.")
@@ -94,6 +122,15 @@ class LogReader:
             self._attributes(frame, self.fields.ad_side),
             self._attributes(frame, self.fields.pair_side),
         )
+
+    def _refuse_future(self, frame: Frame, name: str, seconds: Array) -> None:
+        """Such a row would freeze every decayed count that it touches, and hide new events from a retraining."""
+        now = datetime.now(UTC).timestamp()
+        problem = (
+            f"is in the future, read in {self.config.time_zone}: it is now {moment(now)}. If the log is in local time, "
+            'set [log] time_zone to its IANA name, such as "Asia/Tokyo". If not, correct the row.'
+        )
+        frame.refuse_any(name, seconds > now + CLOCK_SLACK_SECONDS, problem)
 
     def _attributes(self, frame: Frame, side: Side) -> SideValues:
         size = frame.rows.height

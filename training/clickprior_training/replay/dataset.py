@@ -13,6 +13,7 @@ from clickprior.errors import InputError
 from clickprior.features.counts import Prior
 from clickprior.features.inputs import FeatureSpec
 from clickprior_training.config import Config, SplitConfig
+from clickprior_training.logs import aggregated
 from clickprior_training.logs.rows import Rows
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.parallel import ranks
@@ -120,6 +121,13 @@ class Dataset:
             self._kept[rows] = window
         return window
 
+    def window_to_learn(self, rows: range) -> Window:
+        window = self.window(rows)
+        if not self.config.is_aggregated:
+            return window
+        kept, pooled = aggregated.pooled(window.rows)
+        return Window(pooled, take(window.readings, kept))
+
     def windows(self, rows: range) -> Iterator[Window]:
         return map(self.window, self.window_ranges(rows))
 
@@ -212,7 +220,7 @@ class Dataset:
     def count_unit(self) -> float:
         """How many impressions a non-click stands for, for each one that a click stands for."""
         label, weight = self.sample.label > 0, self.sample.weight
-        if label.all() or not weight[label].any():
+        if label.all() or not weight[label].any() or self.config.is_aggregated:
             return 1 / self.config.log.negative_sample_rate if self.config.log else 1.0
         count_unit = float(weight[~label].mean() / weight[label].mean())
         return count_unit if count_unit > 1.2 else 1.0
@@ -244,15 +252,16 @@ class Dataset:
             for index, column in enumerate(side.numbers)
         }
         duration_seconds = self.log.time_of(self.train.stop - 1) - self.log.first_time
+        in_ones = self.count_unit == 1 and not config.is_aggregated
         spec = FeatureSpec(
             fields=fields,
             keys=self.keys.names,
             priors=self.priors if model.counts else [],
-            count_encodings=[name for name in model.counts if self.count_unit == 1 or name not in ("recency", "raw")],
+            count_encodings=[name for name in model.counts if in_ones or name not in ("recency", "raw")],
             count_unit=SAMPLED_SMOOTHING * self.count_unit if self.count_unit > 1 else 1.0,
             number_encoding=model.numbers,
             knots=knots,
-            history=model.history and self.count_unit == 1 and ("ad.id", "user.id") in config.keys,
+            history=model.history and in_ones and ("ad.id", "user.id") in config.keys,
             ages_seconds=survey.age_range(config.counts.delay_seconds, duration_seconds),
             usual_traffic=self.usual_traffic,
             calendar=survey.learnable_calendar(config, self.sample.time),
