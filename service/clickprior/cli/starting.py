@@ -28,10 +28,16 @@ def init(
 
     if out.exists() and out.stat().st_size and not force:
         raise InputError(f"{out} exists. Choose another --out, or pass --force to replace it.")
-    text = draft_config(log, out.resolve().parent, Hints(label, time, user, ad, user_table, ad_table, time_format))
+    draft = draft_config(log, out.resolve().parent, Hints(label, time, user, ad, user_table, ad_table, time_format))
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(text, "utf-8")
-    console.say(f"{text}\nWrote {out}. Read it, then run: clickprior train {out}")
+    out.write_text(draft.text, "utf-8")
+    console.say(draft.text)
+    console.table(["Role", "Columns", "Doubt"], ([role, _few(names), doubt] for role, names, doubt in draft.decisions))
+    console.say(f"Wrote {out}. Read it, then run: clickprior train {out}")
+
+
+def _few(names: list[str]) -> str:
+    return ", ".join(names if len(names) <= 5 else [*names[:4], f"and {len(names) - 4} more"])
 
 
 def simulate(
@@ -41,10 +47,11 @@ def simulate(
     ads: Annotated[int, typer.Option(help="Ads. Each lives a few days.", min=1)] = 1_000,
     days: Annotated[float, typer.Option(help="How long the log runs.", min=0.1)] = 14,
     seed: Annotated[int, typer.Option(help="The same seed gives the same log.", min=0)] = 0,
+    truth: Annotated[bool, typer.Option("--truth", help="Add each row's true `probability`, which leaks.")] = False,
 ) -> None:
-    """Write a simulated ad log whose true click probabilities are known."""
+    """Write a simulated ad log."""
     from clickprior_training.demo.simulator import Simulator, World
 
     if (folder / "clickprior.toml").exists():
         raise InputError(f"{folder} holds a log already. Choose another folder.")
-    print(Simulator(World(rows, users, ads, days, seed=seed)).write(folder))
+    print(Simulator(World(rows, users, ads, days, seed=seed)).write(folder, truth=truth))

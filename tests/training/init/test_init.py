@@ -34,7 +34,7 @@ def export():
 
 
 def drafted(path, **hints):
-    text = draft_config(str(path), path.parent, Hints(**hints))
+    text = draft_config(str(path), path.parent, Hints(**hints)).text
     (path.parent / "c.toml").write_text(text)
     return read_config(path.parent / "c.toml"), text
 

@@ -204,12 +204,12 @@ class Simulator:
             }
         )
 
-    def write(self, folder: Path) -> Path:
-        """Write the log, its side tables and a config, and return the config's path."""
+    def write(self, folder: Path, truth: bool = True) -> Path:
+        """Write the log, its side tables and a config, and return the config's path. `truth` keeps `probability`."""
         folder.mkdir(parents=True, exist_ok=True)
         self.users.write_parquet(folder / "users.parquet")
         self.ads.write_parquet(folder / "ads.parquet")
-        tables = (frame.to_arrow() for frame in self.impressions())
+        tables = (frame.drop([] if truth else ["probability"]).to_arrow() for frame in self.impressions())
         first = next(tables)
         with pyarrow.parquet.ParquetWriter(folder / "impressions.parquet", first.schema) as writer:
             for table in itertools.chain([first], tables):

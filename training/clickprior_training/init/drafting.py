@@ -1,19 +1,27 @@
-"""Writing a config for a log, with comments that say what was left out and why."""
+"""Writing a config for a log, with comments that say what was left out and what is in doubt."""
 
 import json
 import os
 import re
 import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from clickprior.arrays import Array
 from clickprior.errors import InputError
 from clickprior_training.config import Config, load_config, parse_config
-from clickprior_training.init import detection, profiling
+from clickprior_training.init import detection, doubts, naming, profiling
+from clickprior_training.init.detection import Found
 from clickprior_training.init.placing import Placer
+from clickprior_training.init.profiling import Profile
+from clickprior_training.init.sampling import Sample, sample
 from clickprior_training.logs import columns
-from clickprior_training.logs.files import File, Frame, find_files
+from clickprior_training.logs.files import File, find_files
+from clickprior_training.logs.source import log_files
 from clickprior_training.logs.times import Clock
 
 
@@ -31,10 +39,42 @@ class Known(NamedTuple):
     """What is settled about a log before its other columns are sorted."""
 
     label: str
+    impressions: str | None
     taken: set[str]  # the other columns that [log] names
     times: Array | None
     time_zone: str = "UTC"
     has_position: bool = False
+
+
+class Decision(NamedTuple):
+    role: str
+    columns: list[str]
+    doubt: str = ""
+
+
+@dataclass
+class Draft:
+    """A config's lines, and the same in short."""
+
+    lines: list[str] = field(default_factory=lambda: ["[log]"])
+    decisions: list[Decision] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "\n".join([*self.lines, ""])
+
+    def name(self, role: str, names: Sequence[str], doubted: Iterable[str] = (), comment: str = "") -> None:
+        """Set a key to a column, or to several. The key is the role's last word."""
+        names = [name.strip() for name in names]
+        value = _quoted(names if names[1:] else names[0])
+        self.lines.append(f"{role.split()[-1]} = {value}" + (f"  # {comment}" if comment else ""))
+        found = [doubt for doubt in doubted if doubt]
+        self.lines += [f"# {_quoted(names[0])} {doubt}." for doubt in found]
+        self.decisions.append(Decision(role, names, " ".join(f"It {doubt}." for doubt in found)))
+
+    def lack(self, role: str, doubt: str) -> None:
+        self.lines.append(f"# {doubt}")
+        self.decisions.append(Decision(role, [], doubt))
 
 
 def read_config(path: Path) -> Config:
@@ -44,112 +84,160 @@ def read_config(path: Path) -> Config:
         return config
     if (log := config.log) is None:
         raise InputError(f"{path}: has no [log] to detect fields in, so name them under [user], [ad] and [context].")
-    frame = detection.head(log.paths, [log.label, *filter(None, [log.time])], log.columns)
-    taken = {frame.file.require(name) for name in (log.time, log.click_time, log.weight, log.position) if name}
-    times = Clock(log.time_format, log.time_zone).seconds(frame, frame.file.require(log.time)) if log.time else None
-    known = Known(frame.file.require(log.label), taken, times, log.time_zone, bool(log.position))
-    found = tomllib.loads("\n".join(["[log]", *_fields(frame, known, Hints(), path.parent)]))
-    return config.changed(found)
+    rows = _sample(log_files(log, [log.label, *log.time_columns]), Hints())
+    time = [rows.require(name) for name in log.time_columns]
+    taken = {*time, *(rows.require(name) for name in (log.click_time, log.weight, log.position) if name)}
+    times = Clock(log.time_format, log.time_zone).seconds(rows, time) if time else None
+    impressions = rows.require(log.impressions) if log.impressions else None
+    known, draft = Known(rows.require(log.label), impressions, taken, times, log.time_zone, bool(log.position)), Draft()
+    _add_fields(draft, rows, known, Hints(), path.parent)
+    return config.changed(tomllib.loads(draft.text))
 
 
-def draft_config(log: str, folder: Path, hints: Hints) -> str:
-    """The text of a config that will be saved in `folder`."""
-    named = [name for name in hints[:4] if name]
-    file, headerless = File(find_files([log])[0], named), None
-    if file.unit == "line" and detection.is_data(file.names):
-        headerless = [f"column_{number + 1}" for number in range(len(file.names))]
-    frame = detection.head([log], named, headerless)
-    label = frame.file.require(hints.label) if hints.label else detection.find_label(frame, bool(headerless))
-    clock = Clock(hints.time_format)
-    time = frame.file.require(hints.time) if hints.time else detection.find_time(frame, label, hints.time_format)
-    lines = ["[log]", f"path = {_quoted(_relative(log, folder))}", f"label = {_quoted(label.strip())}"]
+def draft_config(log: str, folder: Path, hints: Hints) -> Draft:
+    """A config that will be saved in `folder`."""
+    given = [name for name in hints[:4] if name]
+    paths, headerless = find_files([log]), None
+    first = File(paths[0], given)
+    if first.unit == "line" and detection.is_data(first.names, given):
+        headerless = [f"column_{number + 1}" for number in range(len(first.names))]
+    rows, draft = _sample((File(path, given, headerless) for path in paths), hints), Draft()
+    draft.lines.append(f"path = {_quoted(_relative(log, folder))}")
     if headerless:
-        lines.append(f"columns = {_quoted(headerless)}  # the file has no header; rename them if you like")
-    taken, times = set(), None
-    if time:
-        times = clock.seconds(frame, time)
-        lines.append(f"time = {_quoted(time.strip())}")
-        lines += [f"time_format = {_quoted(clock.format)}"] if clock.format else []
-        taken.add(time)
-        if click_time := detection.find_click_time(frame, label, time, clock.format):
-            lines.append(f"click_time = {_quoted(click_time.strip())}  # a click is counted from this time on")
-            taken.add(click_time)
-    else:
-        lines.append("# No column holds a time, so there are no counts and no history. If one does, set `time`.")
-    lines += _fields(frame, Known(label, taken, times), hints, folder)
-    if time:
-        lines += [
+        draft.lines.append(f"columns = {_quoted(headerless)}  # the file has no header; rename them if you like")
+    label = Found(rows.require(hints.label)) if hints.label else detection.find_label(rows, bool(headerless))
+    for part in rows.parts:
+        part.require(label.name)
+    impressions = detection.find_impressions(rows, label.name)
+    draft.name("label", [label.name], [label.doubt, doubts.of_label(rows, label.name, bool(impressions))])
+    if impressions:
+        draft.name("impressions", [impressions.name], [impressions.doubt], "a row stands for this many")
+    known = _add_times(draft, rows, Known(label.name, impressions.name if impressions else None, set(), None), hints)
+    _add_fields(draft, rows, known, hints, folder)
+    if known.times is not None:
+        draft.lines += [
             "",
             "[counts]",
             "# Users, ads and user × ad are always counted. By default, so are the ad's first two",
+            '# categories, alone and with the user. To choose: keys = [["campaign"], ["user_id", "topic"]]',
+            "delay_seconds = 60  # how long an event takes to reach the service",
         ]
-        lines += ['# categories, alone and with the user. To choose: keys = [["campaign"], ["user_id", "topic"]]']
-        lines.append("delay_seconds = 60  # how long an event takes to reach the service")
-    lines += ["", "[split]", "validation = 0.1  # shares of the rows, newest last", "test = 0.1", ""]
-    parse_config(tomllib.loads(text := "\n".join(lines)))
-    return text
+    draft.lines += ["", "[split]", "validation = 0.1  # shares of the rows, newest last", "test = 0.1"]
+    parse_config(tomllib.loads(draft.text))
+    return draft
 
 
-def _fields(frame: Frame, known: Known, hints: Hints, folder: Path) -> list[str]:
+def _sample(files: Iterable[File], hints: Hints) -> Sample:
+    def ids_among(names: list[str]) -> Iterable[str]:
+        return filter(None, [detection.find_id(names, "user", hints.user), detection.find_id(names, "ad", hints.ad)])
+
+    return sample(files, ids_among)
+
+
+def _add_times(draft: Draft, rows: Sample, known: Known, hints: Hints) -> Known:
+    clicked, clock = columns.labels(rows, known.label) >= 1, Clock(hints.time_format)
+    found = (
+        Found(rows.require(hints.time)) if hints.time else detection.find_time(rows, known.label, clicked, clock.format)
+    )
+    if found is None:
+        draft.lack("time", "No column holds a time, so there are no counts and no history. If one does, pass --time.")
+        return known
+    names = detection.time_columns(rows, found.name, hints.time_format)
+    times = clock.seconds(rows, names)
+    has_zone = np.array_equal(times, Clock(clock.format, "Asia/Tokyo").seconds(rows, names), equal_nan=True)
+    draft.name("time", names, [found.doubt, doubts.of_times(times, has_zone)])
+    if clock.format:
+        draft.lines.append(f"time_format = {_quoted(clock.format)}")
+    if not known.impressions and (click_time := detection.find_click_time(rows, clicked, names, clock.format)):
+        draft.name("click_time", [click_time.name], [click_time.doubt], "a click is counted from this time on")
+        names = [*names, click_time.name]
+    return known._replace(taken=set(names), times=times)
+
+
+def _add_fields(draft: Draft, rows: Sample, known: Known, hints: Hints, folder: Path) -> None:
     """The last line of [log] if there is a position, the sections of fields, and why each other column is left out."""
-    ids = {
-        source: frame.file.require(hint) if hint else detection.find_id(frame, source, known.taken)
-        for source, hint in (("user", hints.user), ("ad", hints.ad))
-    }
-    placer = Placer(frame, ids, known.times, known.time_zone)
-    names = [name for name in frame.names if name not in {known.label, *known.taken, *ids.values()}]
-    lines = []
+    names = [name for name in rows.names if name not in {known.label, known.impressions, *known.taken}]
+    ids: dict[str, str | None] = {}
+    for source, hint in (("user", hints.user), ("ad", hints.ad)):
+        free = [name for name in names if name not in (hints.user, hints.ad, *ids.values())]
+        ids[source] = rows.require(hint) if hint else detection.find_id(free, source, None)
+    placer = Placer(rows, ids, known.times, known.time_zone)
+    names = [name for name in names if name not in ids.values()]
     if not known.has_position and (position := next(filter(placer.is_position, names), None)):
-        lines.append(f"position = {_quoted(position.strip())}  # send it as `position`, in the log's own numbering")
+        draft.name("position", [position], comment="send it as `position`, in the log's own numbering")
         names.remove(position)
-    groups = _grouped(frame, names, placer, columns.labels(frame, known.label) == 1)
+    groups = _grouped(rows, names, placer, known)
     tables = {"user": hints.user_table, "ad": hints.ad_table}
     for source in ("user", "ad", "context", *(["pair"] if groups["pair"] else [])):
-        lines += ["", f"[{source}]"]
+        draft.lines += ["", f"[{source}]"]
         if source == "pair":
-            lines.append("# These differ for each candidate in each request. Send them inside each ad's object.")
+            draft.lines.append("# These differ for each candidate in each request. Send them inside each ad's object.")
         if id_name := ids.get(source):
-            lines.append(f"id = {_quoted(id_name.strip())}")
+            doubt = doubts.of_ids(columns.texts(rows, id_name), source, rows.rows.height == rows.log_rows)
+            draft.name(f"{source} id", [id_name], [doubt])
         elif source in ids:
-            lines.append(f"# No column looks like the {source}'s id. If one is, set `id`.")
+            draft.lack(f"{source} id", f"No column looks like the {source}'s id. If one is, pass --{source}.")
         if path := tables.get(source):
             if not id_name:
                 raise InputError(f"--{source}-table is joined on the {source}'s id. Name that column with --{source}.")
-            table = detection.head([path], [id_name])
-            lines.append(f"table = {_quoted(_relative(path, folder))}")
-            if (own_id := table.file.spelling(id_name)) is None:
-                own_id = detection.likeliest_id(table, frame[id_name]) or table.file.require(id_name)
-                lines.append(f"table_id = {_quoted(own_id.strip())}")
-            for name in table.names:
-                if name != own_id and not frame.file.spelling(name):
-                    groups["out" if (found := profiling.profile(table, name)).left_out else source].append(found)
-        chosen = sorted(
-            groups[source], key=lambda found: not re.search("campaign|categ|topic|genre", profiling.bare(found.name))
-        )
-        for kind in ("categories", "numbers"):
-            if names := [found.name.strip() for found in chosen if found.kind == kind]:
-                lines.append(f"{kind} = {_quoted(names)}")
-        if lists := [f"{_quoted(f.name.strip())} = {_quoted(f.separator)}" for f in chosen if f.kind == "lists"]:
-            lines.append(f"lists = {{ {', '.join(lists)} }}  # column = separator")
-        lines += [f"# {_quoted(found.name)} {found.doubt}." for found in chosen if found.doubt]
-    if groups["out"]:
-        lines += ["", "# Left out:", *(f"#   {_quoted(found.name)}: {found.left_out}" for found in groups["out"])]
-    return lines
+            for found in _add_table(draft, rows, id_name, path, folder):
+                groups["out" if found.left_out else source].append(found)
+        _add_group(draft, source, groups[source])
+    if out := groups["out"]:
+        draft.lines += ["", "# Left out:", *(f"#   {_quoted(found.name)}: {found.left_out}" for found in out)]
+        draft.decisions.append(Decision("left out", [found.name for found in out]))
 
 
-def _grouped(frame: Frame, names: list[str], placer: Placer, clicked: Array) -> dict[str, list[profiling.Profile]]:
+def _add_table(draft: Draft, rows: Sample, id_name: str, path: str, folder: Path) -> list[Profile]:
+    table = sample(File(part, [id_name]) for part in find_files([path]))
+    draft.lines.append(f"table = {_quoted(_relative(path, folder))}")
+    if (own_id := table.spelling(id_name)) is None:
+        own_id = detection.likeliest_id(table, rows[id_name]) or table.require(id_name)
+        draft.lines.append(f"table_id = {_quoted(own_id.strip())}")
+    names = [name for name in table.names if name != own_id and not rows.spelling(name)]
+    return profiling.settled([profiling.profile(table, name) for name in names])
+
+
+def _add_group(draft: Draft, source: str, group: list[Profile]) -> None:
+    chosen = sorted(group, key=lambda found: not re.search("campaign|categ|topic|genre", naming.bare(found.name)))
+    for kind in ("categories", "numbers"):
+        if names := [found.name.strip() for found in chosen if found.kind == kind]:
+            draft.lines.append(f"{kind} = {_quoted(names)}")
+    if lists := [f"{_quoted(f.name.strip())} = {_quoted(f.separator)}" for f in chosen if f.kind == "lists"]:
+        draft.lines.append(f"lists = {{ {', '.join(lists)} }}  # column = separator")
+    for kind, doubt in sorted({(found.kind, found.doubt) for found in chosen}):
+        names = [found.name.strip() for found in chosen if (found.kind, found.doubt) == (kind, doubt)]
+        subject = "Each" if names[1:] else "It"
+        draft.decisions.append(Decision(f"{source} {kind}", names, f"{subject} {doubt}." if doubt else ""))
+        if doubt:
+            draft.lines.append(f"# {'Each of ' if names[1:] else ''}{', '.join(map(_quoted, names))} {doubt}.")
+
+
+def _grouped(rows: Sample, names: list[str], placer: Placer, known: Known) -> dict[str, list[Profile]]:
     """The columns of each section, and under "out" those that are left out."""
-    groups: dict[str, list[profiling.Profile]] = {"user": [], "ad": [], "context": [], "pair": [], "out": []}
+    clicked = _clicked(rows, known)
+    sections, profiles = [], []
     for name in names:
-        found = profiling.profile(frame, name, clicked)
-        if not found.left_out and name == placer.request_id:
-            found = profiling.Profile(name, left_out="it is a request id: no later request has its values")
+        found = profiling.profile(rows, name, clicked)
+        if known.impressions and naming.named([name], naming.TOTAL):
+            found = Profile(name, left_out="it sums up what came of the row's impressions, which would leak the label")
         elif not found.left_out and placer.repeats_the_time(name):
-            found = profiling.Profile(name, left_out="it repeats the timestamp, from which the model works it out")
-        source = "out" if found.left_out else placer.section(name)
+            found = Profile(name, left_out="it repeats the timestamp, from which the model works it out")
+        sections.append("out" if found.left_out else placer.section(name))
         # A number that belongs to an ad or a user would pass for a code, as it tells them apart.
-        groups[source].append(profiling.or_codes(found, frame, clicked) if source == "context" else found)
+        profiles.append(profiling.or_codes(found, rows, clicked) if sections[-1] == "context" else found)
+    groups: dict[str, list[Profile]] = {"user": [], "ad": [], "context": [], "pair": [], "out": []}
+    for section, found in zip(sections, profiling.settled(profiles), strict=True):
+        groups[section].append(found)
     return groups
+
+
+def _clicked(rows: Sample, known: Known) -> Array:
+    """Of a row that stands for many impressions, one is drawn."""
+    if known.impressions is None:
+        return np.asarray(columns.labels(rows, known.label) == 1)
+    clicks, shown = columns.numbers(rows, known.label), columns.numbers(rows, known.impressions)
+    return np.asarray(np.random.default_rng(0).random(len(shown)) * shown < clicks)
 
 
 def _relative(path: str, folder: Path) -> str:

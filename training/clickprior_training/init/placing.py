@@ -9,17 +9,18 @@ import polars as pl
 from clickprior.arrays import Array
 from clickprior.errors import InputError
 from clickprior.features.calendar import hours_of_week
-from clickprior_training.init.profiling import bare
+from clickprior_training.init import doubts, naming
+from clickprior_training.init.naming import bare
+from clickprior_training.init.sampling import Sample
 from clickprior_training.logs import columns
-from clickprior_training.logs.files import Frame
 
 _PREFIXES = {"user": r"user.*|age|gender", "ad": r"(ad|item)[^a-z].*|campaign.*|advertiser.*|creative.*"}
 _PAIR = re.compile(r"(.*[^a-z])?(bid|price|relevance|score|similarity|sim|e?cp[cm])s?([^a-z].*)?")
-_POSITION = re.compile(r"(ad|item|display|list|page|feed|result)?(position|pos|slot|rank)(index|idx|no|number)?")
-_REQUEST = re.compile(r"(ad|bid)?(request|req|auction|pageview)(id|uuid)?|(search|srch)id")
+_POSITION = re.compile(r"(ad|item|show|display|list|page|feed|result)?(position|pos|slot|rank)(index|idx|no|number)?")
+_BOTH = re.compile(r"user(ad|item).+|(ad|item)user.+")
 _HOUR, _WEEKDAY = re.compile(r"hour(ofday)?|hr"), re.compile(r"weekday|dayofweek|dow")
 LAST_POSITION = 200
-FEWEST_REPEATS = 10
+FEWEST_REPEATS, FEWEST_CHANGES = 10, 3
 STEADY, VARYING = 0.03, 0.2
 """Shares of the changes that shuffled values would have."""
 LEAST_LATER_CANDIDATES = 0.1
@@ -27,23 +28,23 @@ LEAST_LATER_CANDIDATES = 0.1
 
 
 class Placer:
-    def __init__(self, frame: Frame, ids: dict[str, str | None], times: Array | None, time_zone: str) -> None:
+    def __init__(self, frame: Sample, ids: dict[str, str | None], times: Array | None, time_zone: str) -> None:
         self._frame, self._ids, self._times, self._time_zone = frame, ids, times, time_zone
 
     @cached_property
-    def request_id(self) -> str | None:
+    def _request_id(self) -> str | None:
         """One that is named so, and has too many values to be a kind of request."""
-        named = (name for name in self._frame.names if _REQUEST.fullmatch(bare(name)))
+        named = naming.named(self._frame.names, naming.REQUEST_ID)
         return next((name for name in named if self._frame[name].n_unique() > self._frame.rows.height / 500 + 20), None)
 
     @cached_property
     def _requests(self) -> pl.Series | None:
         """What the rows of one request share, if the log shows requests with several candidates."""
         user_id, times = self._ids["user"], self._times
-        if self.request_id:
-            requests = self._frame[self.request_id]
+        if self._request_id:
+            requests = self._frame[self._request_id]
         elif user_id and times is not None and (times % 900).any():  # a whole hour or day holds many requests
-            requests = self._frame[user_id].cast(pl.String) + " " + pl.Series(times).cast(pl.String)
+            requests = columns.texts(self._frame, user_id) + " " + pl.Series(times).cast(pl.String)
         else:
             return None
         later = (~requests.drop_nulls().is_first_distinct()).sum()
@@ -53,6 +54,8 @@ class Placer:
         """The ad or the user if the column is the same wherever its id comes again. Else the pair or the context."""
         if owner := self._owner(name):
             return owner
+        if _BOTH.fullmatch(bare(name)):
+            return "pair"
         by_prefix = (source for source, pattern in _PREFIXES.items() if re.fullmatch(pattern, name.strip().lower()))
         section = next(by_prefix, "context")
         varies_within_ads = self._change_within("ad", name) is not None
@@ -60,7 +63,7 @@ class Placer:
             varies_in_requests = (_change(self._frame[name], self._requests) or 0.0) > VARYING
             is_pair = varies_in_requests and (varies_within_ads or section != "ad")
         else:
-            is_pair = varies_within_ads and section != "user" and bool(_PAIR.fullmatch(_words(name)))
+            is_pair = varies_within_ads and section != "user" and bool(_PAIR.fullmatch("_".join(naming.words(name))))
         return "pair" if is_pair else section
 
     def _owner(self, name: str) -> str | None:
@@ -72,7 +75,22 @@ class Placer:
 
     def _change_within(self, source: str, name: str) -> float | None:
         id_name = self._ids[source]
-        return _change(self._frame[name], self._frame[id_name]) if id_name else None
+        if id_name is None or name not in (repeats := self._repeats[id_name]).names:
+            return None
+        having = repeats.having(name)
+        return _change(having[name], having[id_name])
+
+    @cached_property
+    def _repeats(self) -> dict[str, Sample]:
+        """Many rows of a few ids, without those that name nobody, or a user who stands for all unknown ones."""
+        repeats = {}
+        for source, name in self._ids.items():
+            if name:
+                rows = self._frame.repeats.get(name, self._frame)
+                ids = columns.texts(rows, name)
+                shared = doubts.busiest(columns.texts(self._frame, name), source) if source == "user" else None
+                repeats[name] = rows.where(ids != shared.id if shared else ids.is_not_null())
+        return repeats
 
     def is_position(self, name: str) -> bool:
         if not _POSITION.fullmatch(bare(name)):
@@ -94,10 +112,6 @@ class Placer:
         return both.n_unique() == both["derived"].n_unique()
 
 
-def _words(name: str) -> str:
-    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
-
-
 def _change(values: pl.Series, groups: pl.Series) -> float | None:
     """How often a value differs from the last in its group, over how often it would by chance. None if too few say."""
     repeats = pl.DataFrame({"value": values, "group": groups}).select(
@@ -108,4 +122,5 @@ def _change(values: pl.Series, groups: pl.Series) -> float | None:
     if len(same) < FEWEST_REPEATS:
         return None
     same_by_chance = float(((values.value_counts(name="\0n")["\0n"] / len(values)) ** 2).sum())
-    return float((~same).sum()) / len(same) / max(1 - same_by_chance, 1e-9)
+    changes_by_chance = len(same) * (1 - same_by_chance)
+    return float((~same).sum()) / changes_by_chance if changes_by_chance >= FEWEST_CHANGES else None

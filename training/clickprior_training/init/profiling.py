@@ -1,24 +1,28 @@
-"""What kind of column this is, and whether it gives the label away."""
+"""What kind of column this is, or why it is no feature."""
 
-import re
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from clickprior.arrays import Array
-from clickprior.attributes.values import as_text
 from clickprior.errors import InputError
+from clickprior_training.init import leaks, naming
+from clickprior_training.init.naming import bare, named
 from clickprior_training.logs import columns
 from clickprior_training.logs.files import Frame
 
-_REACTION = re.compile(
-    r"(is|has|did)(liked?|follow(ed)?|comment(ed)?|forward(ed)?|shared?|hated?|profileenter|installed|purchased?)"
-    r"|.*(stay|dwell|watch|play|view)(time|seconds|ms|duration).*|.*(conver(ted|sion)|longview)|revenue|purchased|rating"
-    r"|click(ed)?(at|time|ts|timestamp)"
-)
-_ID = re.compile(r"(^|[^a-z])(code|zip)$|(?<!b)(?<!pa)id$")  # but not "bid" or "paid"
-_WITH_UNIT = r"^\s*(-?\p{Sc}\s*-?[\d.,]+|-?[\d.,]+\s*[\p{Sc}%])\s*$"
+MOST_LEVELS = 40
+"""Whole numbers with no more values than this are categories, unless their name says that they are amounts."""
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATES = [
+    r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d{8}T\d{4}.*)([ T]|$)",
+    rf"^(\w+,? )?(\d\d?[-/ ]{_MONTH},?[-/ ]\d\d|{_MONTH} +\d\d?,? \d\d)",
+    r"^1[2-8]\d{8}(\d{3}){0,3}(\.\d+)?$",
+]
+_WITH_UNIT = r"^-?[\d.,]+\s*[%\p{L}]{1,3}$"
 
 
 class Profile(NamedTuple):
@@ -27,124 +31,164 @@ class Profile(NamedTuple):
     separator: str = ""
     left_out: str = ""  # why
     doubt: str = ""
+    guessed: bool = False  # whole numbers, whose name does not say whether they are codes or amounts
 
 
-def bare(name: str) -> str:
-    return re.sub("[^a-z0-9]", "", name.lower())
+def _all_match(values: pl.Series, pattern: str) -> bool:
+    text = values.drop_nulls().head(1000).cast(pl.String)
+    return len(text) > 0 and text.str.contains(pattern).all()
 
 
 def looks_like_time(values: pl.Series) -> bool:
-    if values.dtype.is_temporal():
-        return True
-    dates = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)([ T]|$)"
-    dates += r"|^1[2-8]\d{8}(\d{3}){0,2}(\.\d+)?$"
-    return bool(
-        values.count()
-        and values.head(1000).cast(pl.String).drop_nulls().str.contains(dates).all(ignore_nulls=False)
-        and values.head(1000).count()
-    )
+    return values.dtype in (pl.Date, pl.Datetime) or _all_match(values, "|".join(_DATES))
+
+
+def is_time_of_day(values: pl.Series) -> bool:
+    return _all_match(values, r"^\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([AaPp][Mm]|Z|UTC|[-+][\d:]+)?$")
+
+
+def numbers_of(frame: Frame, name: str) -> Array | None:
+    try:
+        return None if frame[name].dtype.is_temporal() else columns.numbers(frame, name)
+    except InputError:
+        return None
+
+
+def is_whole(numbers: Array) -> bool:
+    return bool((np.nan_to_num(numbers, posinf=0, neginf=0) % 1 == 0).all())
 
 
 def profile(frame: Frame, name: str, clicked: Array | None = None) -> Profile:
     """Without `clicked`, the frame is a side table."""
-    values, text = frame[name], frame[name].cast(pl.String).drop_nulls()
-    distinct = values.n_unique()
-    named_as_id = _ID.search(name.strip().lower()) or name.endswith("Id")
-    try:
-        numbers = None if values.dtype.is_temporal() else columns.numbers(frame, name)
-    except InputError:
-        numbers = None
-    whole = numbers is not None and _whole(numbers)
-    unique = len(text) > 5 and text.n_unique() > 0.98 * len(text)
-    separator = next((mark for mark in "|,;" if text.str.contains(mark, literal=True).sum() > 0.05 * len(text)), "")
-    if (
-        text.str.contains(r"^[\[(][^,]*,[^ ,\"']*[\])]$").sum() > 0.2 * len(text)
-        and text.str.contains(r"^\(|\)$").any()
-    ):
-        separator = ""  # ranges, such as (0,10]
-    elif len(text) and text.str.contains(r"^(\[.*\]|\{.*\})$").all():
-        separator = ","
-    if distinct <= 1:
-        return Profile(name, left_out="it has one value")
-    if clicked is not None and (leak := _leak(values, numbers, clicked)):
-        return Profile(name, left_out=f"it gives the label away: {leak}")
-    if clicked is not None and _REACTION.fullmatch(bare(name)):
-        return Profile(
-            name, left_out="its name says that it is known only after the impression, which would leak the label"
-        )
-    if looks_like_time(values) or (
-        bare(name) in ("date", "day", "dt") and numbers is not None and np.nanmin(numbers) > 1e5
-    ):
-        return Profile(name, left_out="it is a date, and future dates are never among the training rows")
-    counts_up = numbers is not None and whole and bool((np.diff(numbers) > 0).all())
-    if bare(name) in ("id", "unnamed0", "index", "indexlevel0") or (
-        unique and (counts_up or named_as_id or (numbers is None and not separator))
-    ):
-        return Profile(name, left_out="it is a row id: no value comes again")
-    if (
-        numbers is not None
-        and not named_as_id
-        and not text.str.contains(r"^0\d").any()
-        and (not whole or distinct > 40)
-    ):
-        return Profile(name, "numbers")
-    if numbers is None and separator:
-        return Profile(name, "lists", separator)
-    try:
-        columns.distinct(frame, name, as_text)
-    except InputError:
-        return Profile(name, left_out="it holds ids as floating-point numbers, which have lost digits")
-    if distinct > 40 and text.str.contains(_WITH_UNIT).all():
-        return Profile(name, "categories", doubt="looks like amounts. Save them without their unit to make it a number")
-    return Profile(name, "categories")
-
-
-def or_codes(found: Profile, frame: Frame, clicked: Array) -> Profile:
-    """Whole numbers are codes if each one's own click rate says far more than its neighbourhood's."""
-    if found.kind != "numbers" or not _whole(numbers := columns.numbers(frame, found.name)):
-        return found
-
-    tested, rate = clicked[1::2], clicked.mean()
-    by_range, by_value = (
-        (_other_rows_rates(groups, clicked, 1 / max(rate, 1e-6)) - tested) ** 2
-        for groups in (_ranges(numbers), np.unique(numbers, return_inverse=True)[1])
-    )
-    more = by_range - by_value
-    if more.mean() > max(3 * more.std() / np.sqrt(len(more)), (tested.var() - by_range.mean()) / 2):
-        return Profile(found.name, "categories", doubt="is read as codes: click rates jump from each to the next")
+    text, numbers = frame[name].cast(pl.String).drop_nulls(), numbers_of(frame, name)
+    found = _of_text(name, text) if numbers is None else _of_numbers(name, text, numbers)
+    reason = "it has one value" if frame[name].n_unique() <= 1 else ""
+    if not reason and clicked is not None:
+        reason = _known_too_late(frame[name], numbers, clicked)
+    if reason := reason or _never_comes_again(found, frame[name], numbers):
+        return Profile(name, left_out=reason)
+    if found.kind == "categories":
+        try:
+            columns.texts(frame, name)
+        except InputError:
+            return Profile(name, left_out="it holds ids as floating-point numbers, which have lost digits")
+    if clicked is not None and named([name], naming.MODEL_OUTPUT):
+        return found._replace(doubt="may be a model's output. Remove it, unless every request will have it")
+    if clicked is not None and named([name], naming.IMPRESSIONS):
+        return found._replace(doubt="is a feature. If a row stands for that many impressions, set [log] impressions")
     return found
 
 
-def _whole(numbers: Array) -> bool:
-    return bool((np.nan_to_num(numbers, posinf=0, neginf=0) % 1 == 0).all())
-
-
-def _ranges(numbers: Array) -> Array:
-    edges = np.unique(np.nanquantile(numbers.clip(-1e300, 1e300), np.linspace(0, 1, 41)))
-    return np.where(np.isnan(numbers), len(edges) + 1, np.searchsorted(edges, numbers))
-
-
-def _other_rows_rates(groups: Array, clicked: Array, smoothing: float) -> Array:
-    """For each odd row, its group's click rate among the even rows."""
-    clicks, shown = (np.bincount(groups[::2], weights, groups.max() + 1) for weights in (clicked[::2], None))
-    rates: Array = (clicks + smoothing * clicked.mean()) / (shown + smoothing)
-    return rates[groups[1::2]]
-
-
-def _leak(values: pl.Series, numbers: Array | None, clicked: Array) -> str:
-    """Honest attributes shift the odds. Only an outcome makes a click certain, or predicts it alone."""
-    if numbers is not None and values.n_unique() > 40:
-        groups = _ranges(numbers)
-    else:
-        groups = values.cast(pl.String).fill_null("").rank("dense").to_numpy().astype(np.int64)
-    shown, clicks, rate = np.bincount(groups), np.bincount(groups, clicked), clicked.mean()
-    certain = (shown >= 30) & (clicks >= 0.98 * shown) & (shown * np.log(max(rate, 1e-9)) < -20)
-    if clicks[certain].sum() > 0.02 * clicks.sum():
-        share = clicks[certain].sum() / clicks.sum()
-        return f"some of its values nearly always come with a click, and hold {share:.0%} of all clicks"
-    ranks, tested = pl.Series(_other_rows_rates(groups, clicked, 1)).rank().to_numpy(), clicked[1::2]
-    if min(tested.sum(), (~tested).sum()) >= 10:
-        auc = (ranks[tested].mean() - (tested.sum() + 1) / 2) / (~tested).sum()
-        if auc > 0.95:
-            return f"alone, it reaches an AUC of {auc:.2f}"
+def _known_too_late(values: pl.Series, numbers: Array | None, clicked: Array) -> str:
+    if leak := leaks.leak(values, numbers, clicked):
+        return f"it gives the label away: {leak}"
+    if named([values.name], naming.REACTION):
+        return "its name says that it is known only after the impression, which would leak the label"
+    if named([values.name], naming.PROPENSITY):
+        return "it is the chance that the ad was chosen, which is known only after scoring"
     return ""
+
+
+def _never_comes_again(found: Profile, values: pl.Series, numbers: Array | None) -> str:
+    name, filled = found.name, values.drop_nulls()
+    distinct = filled.n_unique()
+    if named([name], naming.PASSING_ID) or (
+        named([name], naming.MAYBE_PASSING_ID) and distinct > min(len(values) / 500 + 20, len(values) / 5)
+    ):
+        return "it is the id of a request, an impression or a session: no later one has its values"
+    if (looks_like_time(values) and not (naming.is_id(name) or naming.is_code(name))) or (
+        bare(name) in ("date", "day", "dt") and numbers is not None and (numbers > 1e5).all()
+    ):
+        return "it is a date, and future dates are never among the training rows"
+    counts_up = numbers is not None and is_whole(numbers) and bool((np.diff(numbers) > 0).all())
+    unique = len(filled) > 5 and distinct > 0.98 * len(filled)
+    is_plain_text = numbers is None and found.kind == "categories"
+    if bare(name) in ("id", "unnamed0", "index", "indexlevel0") or (
+        unique and (counts_up or naming.is_id(name) or is_plain_text)
+    ):
+        return "it is a row id: no value comes again"
+    return ""
+
+
+def _of_numbers(name: str, text: pl.Series, numbers: Array) -> Profile:
+    could_be_pairs = text.str.contains(r"^(0|[1-9]\d*)(,(0|[1-9]\d*))*$").all() and text.str.contains(",").any()
+    if could_be_pairs and not naming.is_amount(name):
+        example = text.filter(text.str.contains(","))[0]
+        either = f"could be either a number or a list, as in {example!r}. It is read as"
+        if bare(name).endswith(("s", "list")):
+            return Profile(name, "lists", ",", doubt=f"{either} a list")
+        return Profile(name, "numbers", doubt=f"{either} a number")
+    distinct, whole = len(np.unique(numbers)), is_whole(numbers)
+    is_version = naming.words(name)[-1:] == ["version"]
+    if naming.is_id(name) or is_version or text.str.contains(r"^0\d+$").any() or (whole and naming.is_code(name)):
+        return Profile(name, "categories")
+    is_bracket = naming.words(name)[-1:] == ["age"] and distinct <= 10
+    if not whole or text.str.contains(r"\p{Sc}").any() or (naming.is_amount(name) and not is_bracket):
+        return Profile(name, "numbers")
+    levels = min(MOST_LEVELS, max(len(numbers) // 10, 24))  # a short log cannot show many values
+    return Profile(name, "numbers" if distinct > levels else "categories", guessed=True)
+
+
+def _of_text(name: str, text: pl.Series) -> Profile:
+    if separator := _separator(text):
+        if (
+            separator != " "
+            and text.str.count_matches(r"\w \w").sum() > 1.5 * text.str.split(separator).list.len().sum()
+        ):
+            return Profile(name, "categories", doubt="looks like prose, so each whole text is one category")
+        if separator == "," and not text.str.contains(r"^[\[{(]|,\S").any():
+            return Profile(name, "lists", ",", doubt="is split at its commas. If each is one name, make it a category")
+        return Profile(name, "lists", separator)
+    if text.n_unique() > MOST_LEVELS and text.str.contains(_WITH_UNIT).all():
+        return Profile(name, "categories", doubt="looks like amounts. Save them without their unit to make it a number")
+    parsed = text.cast(pl.Float64, strict=False)
+    if parsed.count() > 0.9 * len(text) and (naming.is_amount(name) or not is_whole(parsed.to_numpy())):
+        stray = text.filter(parsed.is_null()).head(1).to_list()
+        return Profile(name, "categories", doubt=f"would be a number, but for values such as {stray}. Empty those")
+    return Profile(name, "categories")
+
+
+def _separator(text: pl.Series) -> str:
+    """What a column of lists is split at, or "" for any other."""
+    ranges = text.str.contains(r"^[\[(][^,]*,[^ ,\"']*[\])]$").sum() > 0.2 * len(text)  # such as (0,10]
+    if ranges and text.str.contains(r"^\(|\)$").any():
+        return ""
+    if text.str.contains(r"^\{[0-9A-Fa-f-]{36}\}$|^Mozilla/").sum() > 0.5 * len(text):  # a GUID, or a user agent
+        return ""
+    if text.str.contains(r"(?s)^(\[.*\]|\{.*\}|\w*(Array|ArraySeq|List)\(.*\))$").sum() > 0.9 * len(text):
+        return ","
+    marks = "|,;^\x01\x02" + (" " if text.str.contains(r"^\d+( \d+)*$").all() else "")
+    return next((mark for mark in marks if text.str.contains(mark, literal=True).sum() > 0.05 * len(text)), "")
+
+
+def or_codes(found: Profile, frame: Frame, clicked: Array) -> Profile:
+    """Whole numbers are codes if neighbours have nothing in common."""
+    if found.kind != "numbers" or not found.guessed:
+        return found
+    numbers = columns.numbers(frame, found.name)
+    if leaks.rates_jump(numbers, clicked):
+        return Profile(found.name, "categories", doubt="is read as codes: click rates jump from each to the next")
+    values, rows = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    neighbours = np.maximum(np.r_[0, rows[:-1]], np.r_[rows[1:], 0])
+    peaks = (rows >= 20) & (rows > 3 * neighbours) & (values % 5 != 0)  # people like round amounts
+    if peaks.sum() >= 5:
+        return Profile(found.name, "categories", doubt="is read as codes: common values lie beside rare ones")
+    return found
+
+
+def settled(profiles: Sequence[Profile]) -> list[Profile]:
+    """A guess follows the most of its series, such as `I1` to `I13`. One that makes a number is a doubt."""
+    series: dict[str | None, list[str]] = defaultdict(list)
+    for found in profiles:
+        series[naming.series_of(found.name)] += [found.kind] * bool(found.kind)
+
+    def settle(found: Profile) -> Profile:
+        if not found.guessed or found.doubt:
+            return found
+        kinds = series[stem] if (stem := naming.series_of(found.name)) else []
+        if len(kinds) >= 4:
+            found = found._replace(kind="numbers" if 3 * kinds.count("numbers") > len(kinds) else "categories")
+        doubt = "is read as an amount. If its whole numbers are codes, move it to `categories`"
+        return found._replace(doubt=doubt) if found.kind == "numbers" else found
+
+    return list(map(settle, profiles))
