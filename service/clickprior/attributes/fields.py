@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from clickprior.arrays import Array, Floats, Tokens
-from clickprior.attributes.values import as_number, as_text, as_weights, token
+from clickprior.attributes.values import as_number, as_text, as_user_id, as_weights, token
 from clickprior.errors import FieldError
 
 Source = Literal["user", "context", "ad", "pair", "time"]
@@ -55,7 +55,7 @@ class Group(BaseModel):
                 if name in self.numbers:
                     as_number(value)
                 elif name in self.lists:
-                    if type(value) is not str or value.lstrip()[:1] in "[{":
+                    if type(value) is not str or value.rstrip()[-1:] in "]})":
                         as_weights(value, self.lists[name])
                 elif type(value) is not str and (name == "id" or name in self.categories):
                     as_text(value)
@@ -84,8 +84,11 @@ class Column:
 
     def token(self, value: Any) -> int:
         """A missing user is 0, and is never counted. Anything else that is missing is a value like any other."""
-        text = str(value) if type(value) is int else as_text(value)
-        return token(text, self.salt) if text or self.name != "id" or self.source != "user" else 0
+        if type(value) is int:
+            return token(str(value), self.salt)
+        if self.name == "id" and self.source == "user":
+            return token(text, self.salt) if (text := as_user_id(value)) else 0
+        return token(as_text(value), self.salt)
 
     def items(self, value: Any) -> dict[int, float]:
         return {token(item, self.salt): weight for item, weight in as_weights(value, self.separator).items()}

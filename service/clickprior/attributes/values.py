@@ -1,14 +1,15 @@
 """What one attribute value means, whether it came from a file or a request."""
 
-import ast
 import math
 import re
 import unicodedata
 from decimal import Decimal
 from typing import Any
 
-import msgspec
 from xxhash import xxh3_64_intdigest
+
+from clickprior.attributes.numerals import read_numeral
+from clickprior.attributes.printed_lists import split
 
 MAX_ITEMS = 64
 """A list keeps this many items: the heaviest, and the first among equals."""
@@ -16,7 +17,7 @@ MAX_ITEMS = 64
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 _SPELLINGS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _SPELLINGS |= dict.fromkeys(["NULL", "null", "NaN", "nan", "<NA>", "#N/A", "\\N"], "")
-_NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n"}
+_OPTED_OUT = {"00000000-0000-0000-0000-000000000000", "0" * 32}
 
 
 def as_text(value: Any) -> str:
@@ -39,22 +40,30 @@ def as_text(value: Any) -> str:
     return as_text(format(value, "f") if isinstance(value, Decimal) else str(value))
 
 
+def as_user_id(value: Any) -> str:
+    """As `as_text`. The all-zero advertising id, which every phone that opts out of tracking sends, is no user."""
+    text = as_text(value)
+    return "" if text in _OPTED_OUT else text
+
+
 def as_number(value: Any) -> float:
     """A number, or NaN where it is missing."""
-    if value is None or (isinstance(value, str) and value.strip().lower() in _NO_NUMBER):
+    if value is None:
         return math.nan
     try:
         return float(value)
     except OverflowError:
         return math.inf if value > 0 else -math.inf
     except (TypeError, ValueError):
+        if isinstance(value, str):
+            return read_numeral(value)
         raise ValueError("must be a number, with a point for decimals") from None
 
 
 def as_weights(value: Any, separator: str) -> dict[str, float]:
     """A list as `{item: weight}`. Items without weights share a weight of one equally."""
     if isinstance(value, str):
-        value = _split(value.strip(), separator)
+        value = split(value.strip(), separator)
     if isinstance(value, dict):
         weights = {as_text(item): as_number(weight) for item, weight in value.items() if weight is not None}
         if not all(abs(weight) <= 1e6 for weight in weights.values()):
@@ -64,19 +73,6 @@ def as_weights(value: Any, separator: str) -> dict[str, float]:
     texts = dict.fromkeys(map(as_text, value if isinstance(value, list) else [value]))
     items = [text for text in texts if text][:MAX_ITEMS]
     return {item: 1 / len(items) for item in items}
-
-
-def _split(text: str, separator: str) -> Any:
-    """A cell holds `a|b`, a JSON array or object, or a Python list as pandas writes it."""
-    if text[:1] + text[-1:] not in ("[]", "{}"):
-        return text.split(separator)
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        try:
-            return ast.literal_eval(text)
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return text.split(separator)
 
 
 def token(text: str, salt: int = 0) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clickprior.attributes.values import as_text
+from clickprior.attributes.values import as_user_id
 from clickprior.counts.counting import Counts, Events
 from clickprior.counts.keys import ALWAYS, Key, Keys, sides_for
 from clickprior.counts.records import split
@@ -73,7 +73,7 @@ class _Catalogued(NamedTuple):
     def completed(self, impression: Event, pair_names: Collection[str]) -> Event:
         """Its ad and its user as scoring sees them."""
         ad, user = impression["ad"], impression.get("user", {})
-        if stored := self.users.get(as_text(user.get("id"))):
+        if stored := self.users.get(as_user_id(user.get("id"))):
             user = catalogue.merged(catalogue.parse_attributes(stored), user)
         ad = catalogue.merged(catalogue.attributes(self.ads[ad["id"]]), ad, never=pair_names)
         return {"ad": ad, "user": user}
@@ -140,7 +140,7 @@ class Counter:
     async def _find_new(self, batch: _Batch, places: range, on_unlisted: OnUnlisted | None) -> None:
         events = [batch.events[place] for place in places]
         ad_ids = list({event["ad"]["id"] for event in events if "ad" in event})
-        user_ids = list({as_text(event["user"].get("id")) for event in events if "user" in event} - {""})
+        user_ids = list({as_user_id(event["user"].get("id")) for event in events if "user" in event} - {""})
         entry_names = [*map(names.ad, ad_ids), *map(names.user, user_ids)]
         _, states, entries = await self._read([event["id"] for event in events], entry_names)
         ads = dict(zip(ad_ids, entries[: len(ad_ids)], strict=True))

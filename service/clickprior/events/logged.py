@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.json import Encoder
 
-from clickprior.attributes.values import as_text
+from clickprior.attributes.values import as_user_id
 from clickprior.schemas import Event
 
 _encode = Encoder(order="deterministic").encode
@@ -41,7 +41,7 @@ def as_logged(event: Event, received: float, closes: float, sure: bool) -> Logge
         return Logged(*common)
     return LoggedImpression(
         *common,
-        user_id=as_text(event["user"].get("id")) or None,
+        user_id=as_user_id(event["user"].get("id")) or None,
         ad_id=event["ad"]["id"] or None,
         user=_without_id(event["user"]),
         context=_encode(event.get("context", {})).decode(),

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from clickprior.attributes.values import as_text, token
+from clickprior.attributes.values import as_user_id, token
 from clickprior.errors import Unavailable
 from clickprior.events.commits import ATTEMPTS
 from clickprior.events.state import GRACE_SECONDS, Stage
@@ -118,11 +118,11 @@ class Tickets:
 def _arm(canary: Trial, impression: Event) -> Arm | None:
     """None for an impression that only the live version could have had: it has no user, or came before the canary."""
     early = canary.since is not None and 0 < canary.since - impression["timestamp"] < LATE_SECONDS
-    if early or not as_text(impression["user"].get("id")) or impression.get("score") is None:
+    if early or not as_user_id(impression["user"].get("id")) or impression.get("score") is None:
         return None
     return {canary.live_version: Arm.LIVE, canary.version: Arm.TRIED}.get(impression.get("model_version", ""))
 
 
 def _bucket(impression: Event) -> int:
     """An impression without a user counts as a user of its own."""
-    return token(as_text(impression["user"].get("id")) or impression["id"], token("bucket")) % BUCKETS
+    return token(as_user_id(impression["user"].get("id")) or impression["id"], token("bucket")) % BUCKETS

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from clickprior.attributes.values import as_text, token
+from clickprior.attributes.values import as_user_id, token
 from clickprior.errors import ClickpriorError, Unavailable
 from clickprior.models.loader import Loader
 from clickprior.models.model import Model
@@ -44,7 +44,7 @@ class ActiveVersions:
             raise Unavailable("No model is live yet. GET /model says why.")
         if (
             self.canary
-            and (text := as_text(user_id))
+            and (text := as_user_id(user_id))
             and token(text, token(self.canary.version)) < self.pointer.canary_share * 2**64
         ):
             return self.canary

@@ -7,7 +7,7 @@ import numpy as np
 
 from clickprior.arrays import Array
 from clickprior.attributes.fields import Record, SideValues, Source
-from clickprior.attributes.values import as_text
+from clickprior.attributes.values import as_user_id
 from clickprior.errors import FieldError
 from clickprior.features.inputs import Features
 from clickprior.models.positions import AVERAGE_SLOT
@@ -47,13 +47,13 @@ class Batch(NamedTuple):
         """The ids of the users who were sent without some attribute that the model reads."""
         wanted = self.ads.model.features.spec.fields.user.names
         users = [each.user for each in self.requests if any(each.user.get(name) in (None, "") for name in wanted)]
-        return [user_id for user in users if (user_id := as_text(user.get("id")))]
+        return [user_id for user in users if (user_id := as_user_id(user.get("id")))]
 
     def with_users(self, entries: Mapping[str, bytes | None]) -> Self:
         """With the stored attributes of these users, by their ids, wherever none was sent."""
         viewers: list[dict[Source, Record]] = []
         for request in self.requests:
-            stored = catalogue.parse_attributes(entries.get(as_text(request.user.get("id"))))
+            stored = catalogue.parse_attributes(entries.get(as_user_id(request.user.get("id"))))
             viewers.append({"user": catalogue.merged(stored, request.user), "context": request.context})
         values = self.ads.model.features.viewer_side.read(viewers, stored=True)
         return self._replace(viewer_records=viewers, viewers=values)

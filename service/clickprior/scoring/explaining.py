@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from clickprior.arrays import Array
 from clickprior.attributes.fields import Record, Source
-from clickprior.attributes.values import as_text
+from clickprior.attributes.values import as_text, as_user_id
 from clickprior.counts.cells import LIFETIME, lifetime_totals
 from clickprior.counts.keys import Key, Keys, describe
 from clickprior.features.counts import CountEncoder
@@ -37,7 +37,7 @@ async def explain(scored: ScoredBatch) -> Explained:
     values = _values(batch)
     attribution = await asyncio.to_thread(attribute, Revealer(scored))
     user = Explanation(
-        id=as_text(batch.requests[0].user.get("id")),
+        id=as_user_id(batch.requests[0].user.get("id")),
         prior_share=1 - user_gate[0],
         counts=_counts(features.viewer_counts, features.keys, cells[:, 0], values[0]),
     )

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from clickprior.arrays import Tokens
-from clickprior.attributes.values import as_text
+from clickprior.attributes.values import as_user_id
 from clickprior.counts.keys import ALWAYS, USER, describe
 from clickprior.errors import InputError
 from clickprior.settings import Settings
@@ -39,7 +39,7 @@ def erased_users(history: History) -> Tokens:
 
 def erase(settings: Settings, user_ids: Collection[str], progress: Progress = quiet) -> Erased:
     """Safe to repeat. One that was cut short has to be, to remove the files that it had replaced."""
-    ids = sorted({as_text(user_id) for user_id in user_ids} - {""})
+    ids = sorted({as_user_id(user_id) for user_id in user_ids} - {""})
     if not ids:
         raise InputError("There is nobody to erase. Pass --user ID, or --users FILE with one id a line.")
     erased_at = time.time()

@@ -1,5 +1,6 @@
 """One column of a frame as arrays. The core says what a value means; it is asked once for each distinct one."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,11 +9,14 @@ import polars as pl
 
 from clickprior.arrays import Array, Floats, Tokens
 from clickprior.attributes.fields import Column, pad
-from clickprior.attributes.values import as_number, as_text
+from clickprior.attributes.numerals import POINT_CURRENCY, SHOWS_DECIMAL_MARK, UNIT, read_numeral
+from clickprior.attributes.values import as_number, as_text, as_user_id
 from clickprior_training.logs.files import Frame
 
 Meaning = TypeVar("Meaning")
-_LABELS = {"1": 1, "true": 1, "yes": 1, "t": 1, "y": 1, "0": 0, "false": 0, "no": 0, "f": 0, "n": 0, "-1": -1}
+_EMPTY = -2
+_LABELS = {"true": 1, "yes": 1, "t": 1, "y": 1, "0": 0, "false": 0, "no": 0, "f": 0, "n": 0, "-1": -1, "": _EMPTY}
+_NON_CLICKS = {0: "0", -1: "-1", _EMPTY: "empty labels"}
 
 
 def distinct(frame: Frame, name: str, meaning: Callable[[Any], Meaning]) -> tuple[list[Meaning], Array]:
@@ -45,24 +49,59 @@ def texts(frame: Frame, name: str) -> pl.Series:
     return pl.Series(meanings, dtype=pl.String).gather(codes)
 
 
+def user_ids(frame: Frame, name: str) -> pl.Series:
+    """As `texts`, and null where there is no user."""
+    meanings, codes = distinct(frame, name, lambda value: as_user_id(value) or None)
+    return pl.Series(meanings, dtype=pl.String).gather(codes)
+
+
 def numbers(frame: Frame, name: str) -> Array:
+    """NaN where missing."""
     values = frame[name]
-    if values.dtype == pl.String and values.str.contains(",", literal=True).any():
-        # A comma is a decimal mark if some value shows that it cannot be grouping thousands.
-        decimal, grouped = values.str.contains(r"^-?\d+,\d+$"), values.str.contains(r"^-?[1-9]\d{0,2},\d{3}$")
-        if (decimal & ~grouped).any():
-            pointed = values.str.contains(".", literal=True)
-            frame.refuse_any(
-                name, pointed, "has a point, where other rows have decimal commas. Use one mark, and no grouping."
-            )
-            values = values.str.replace(",", ".", literal=True)
-            frame = Frame(frame.file, frame.rows.with_columns(values))
     if values.dtype.is_numeric() or values.dtype == pl.String:
         parsed = values.cast(pl.Float64, strict=False)
         if parsed.null_count() == values.null_count():
             return parsed.to_numpy()
+        if values.dtype == pl.String:
+            return _written_numbers(frame, name)
     meanings, codes = distinct(frame, name, as_number)
     return np.array(meanings)[codes]
+
+
+def _written_numbers(frame: Frame, name: str) -> Array:
+    """Only the values that are more than digits and a decimal mark are read one by one."""
+    values, mark = frame[name], _decimal_mark(frame, name)
+    plain = values.str.replace(".", " ", literal=True).str.replace(",", ".", literal=True) if mark == "," else values
+    parsed = plain.cast(pl.Float64, strict=False)
+    unread = parsed.is_null() & values.is_not_null()
+    found = parsed.to_numpy(writable=True)
+    if unread.any():
+        rest = Frame(frame.file, frame.rows.filter(unread))
+        units = rest[name].str.extract(rf"({UNIT})").filter(rest[name].str.contains(r"\d")).drop_nulls()
+        if units.n_unique() > 1:
+            other = values.str.extract(rf"({UNIT})") != units[0]
+            frame.refuse_any(name, other, f"is not in {units[0]}, as other rows are. Use one unit.")
+        if "%" in units:
+            frame.refuse_any(name, parsed.abs() > 1, "has no % sign, as other rows have. Use one unit.")
+        meanings, codes = distinct(rest, name, lambda text: read_numeral(text, mark))
+        found[unread.to_numpy()] = np.array(meanings)[codes]
+    return found
+
+
+def _decimal_mark(frame: Frame, name: str) -> str:
+    """The mark that some value shows the column to have, or "" if none does."""
+    holds = frame[name].str.contains
+    if holds(SHOWS_DECIMAL_MARK[","]).any():
+        grouped = holds(r"\d\.\d{3}[.,]\d").any()
+        pointed = holds(SHOWS_DECIMAL_MARK["."] if grouped else r"\.\d")
+        frame.refuse_any(name, pointed, "has a point, where other rows have decimal commas. Use one mark.")
+        return ","
+    if holds(SHOWS_DECIMAL_MARK["."]).any() or holds(POINT_CURRENCY).any():
+        return "."
+    # What writes 1,250 for 1.25 would write 950 as 950,000, and nothing that groups thousands writes 1250.
+    if holds(r",\d\d0").any() and holds(r"^\D*[1-9]\d{0,2}\D*$").any() and not holds(r"\d{4}").any():
+        return "."
+    return ""
 
 
 def lists(frame: Frame, name: str, column: Column) -> tuple[Tokens, Floats]:
@@ -72,12 +111,34 @@ def lists(frame: Frame, name: str, column: Column) -> tuple[Tokens, Floats]:
 
 
 def labels(frame: Frame, name: str) -> Array:
-    """1, 0 or -1."""
+    """1, 0 or -1. A count of clicks is 1. An empty label is 0, if the column has no other way to say so."""
+    return Labels().read(frame, name)
 
-    def label(value: Any) -> int:
-        if (text := as_text(value).lower().removeprefix("+").replace(",0", "").replace("−", "-")) not in _LABELS:
-            raise ValueError("is not a label. Use 0 and 1, -1 and 1, or true and false")
-        return _LABELS[text]
 
-    meanings, codes = distinct(frame, name, label)
-    return np.array(meanings, np.int8)[codes]
+class Labels:
+    """Reads the labels of one log, which must write a non-click in one way from its first frame to its last."""
+
+    def __init__(self) -> None:
+        self._non_click: int | None = None
+
+    def read(self, frame: Frame, name: str) -> Array:
+        meanings, codes = distinct(frame, name, _label)
+        found: Array = np.array(meanings, np.int8)[codes]
+        for non_click in sorted(_NON_CLICKS.keys() & meanings, reverse=True):
+            if self._non_click is None:
+                self._non_click = non_click
+            if non_click != self._non_click:
+                both = " and ".join(_NON_CLICKS[one] for one in sorted([non_click, self._non_click], reverse=True))
+                problem = f"is ambiguous: the log has both {both}. Use one for a non-click."
+                frame.refuse_any(name, found == non_click, problem)
+        found[found == _EMPTY] = 0
+        return found
+
+
+def _label(value: Any) -> int:
+    text = re.sub(r"(?<=\d),00?$", "", as_text(value).lower().removeprefix("+").replace("−", "-"))
+    if re.fullmatch("[1-9][0-9]{0,3}", text):
+        return 1
+    if text not in _LABELS:
+        raise ValueError("is not a label. Use 0 and 1, -1 and 1, true and false, or a count of clicks")
+    return _LABELS[text]

@@ -1,18 +1,27 @@
 """A column of times as Unix seconds."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cache
+from zoneinfo import available_timezones
 
+import numpy as np
 import polars as pl
 
 from clickprior.arrays import Array
 from clickprior_training.logs.files import Frame
+from clickprior_training.logs.written_times import Written, read_pattern, read_written
 
 _UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 _COMPACT = {8: ["%Y%m%d", "%y%m%d%H"], 10: ["%Y%m%d%H"], 12: ["%Y%m%d%H%M", "%y%m%d%H%M%S"], 14: ["%Y%m%d%H%M%S"]}
+_COMPACT |= {digits: ["%Y%m%d%H%M%S%f"] for digits in range(16, 25)} | {15: ["%Y%m%d%H%M%S%f", "%y%m%d%H%M%S%f"]}
 _ISO = ["%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M%#z", "%Y-%m-%d %H:%M", "%Y-%m-%d"]
 _SET_FORMAT = "Set [log] time_format, or init's --time-format, to"
 _UNREADABLE = f'is not a Unix or ISO 8601 time. Day and month are never guessed. {_SET_FORMAT} a pattern: "%d/%m/%Y".'
+_ROUNDED = "has been rounded, as spreadsheets do to long numbers. Export the times again, as text or as dates."
+_OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])([01]?\d)(?::?([0-5]\d))?")
+_zone_names = cache(available_timezones)
 
 
 class Clock:
@@ -21,27 +30,107 @@ class Clock:
     def __init__(self, time_format: str | None, time_zone: str = "UTC") -> None:
         self.format, self._zone = time_format, time_zone
 
-    def seconds(self, frame: Frame, column: str) -> Array:
-        """NaN where there is no value. A time that names no zone is in the clock's."""
-        values = frame[column]
-        if values.dtype.is_temporal():
+    def seconds(self, frame: Frame, column: str | Sequence[str]) -> Array:
+        """NaN where there is no value. A time that names no zone is in the clock's.
+
+        Two columns are a date and a time of day, which a pattern reads with a space between them.
+        """
+        names = [column] if isinstance(column, str) else column
+        if len(names) == 2:
+            joined = _date_with_time(frame, names[0], names[1], self.format or "")
+            return self._from_text(Frame(frame.file, frame.rows.with_columns(joined)), joined)
+        values = frame[names[0]]
+        if values.dtype in (pl.Date, pl.Datetime):
             return _epoch(values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values, self._zone).to_numpy()
-        text = values.fill_nan(None) if values.dtype.is_float() else values
-        text = text.cast(pl.String).str.strip_chars().str.strip_suffix(".0")
-        numbers = text.cast(pl.Float64, strict=False)
-        if self.format is None and text.count():
+        return self._from_text(frame, _text(values))
+
+    def _from_text(self, frame: Frame, text: pl.Series) -> Array:
+        column, numbers = text.name, text.cast(pl.Float64, strict=False)
+        _refuse_rounded(frame, text, numbers)
+        if self.format is None and numbers.count():
             self.format = _compact_format(frame, column, text, numbers)
         if self.format in _UNITS:
             seconds = pl.Series(numbers.to_numpy() / _UNITS[self.format], nan_to_null=True)
+        elif self.format and "%Z" in self.format:
+            seconds = self._in_named_zones(frame, column, read_pattern(text, self.format))
         elif self.format:
             seconds = _parse(text, self.format, self._zone)
         else:
             seconds = _unix(numbers)
             if numbers.count() < text.count():
                 seconds = seconds.fill_null(_iso(text, self._zone))
-        problem = f"does not match the time format {self.format!r}." if self.format else _UNREADABLE
-        frame.refuse_any(column, text.is_not_null() & ~seconds.is_between(0, 1e11).fill_null(False), problem)
+            if seconds.count() < text.count():
+                seconds = seconds.fill_null(self._in_named_zones(frame, column, read_written(text)))
+        if (unread := text.is_not_null() & ~seconds.is_between(0, 1e11).fill_null(False)).any():
+            problem = f"does not match the time format {self.format!r}." if self.format else _UNREADABLE
+            if re.fullmatch(r"\d\d?:\d\d[\d:.]*( ?[AaPp][Mm])?", text.filter(unread)[0]):
+                problem = f'is a time of day. Name its date too: [log] time = ["DATE", "{column}"].'
+            frame.refuse_any(column, unread, problem)
         return seconds.to_numpy()
+
+    def _in_named_zones(self, frame: Frame, column: str, written: Written) -> pl.Series:
+        seconds = _epoch(written.local, self._zone)
+        for name in written.zones.filter(written.local.is_not_null()).drop_nulls().unique(maintain_order=True):
+            named, in_zone = written.zones.eq_missing(name), _in_named_zone(written.local, name, self._zone)
+            problem = (
+                f"is in the zone {name!r}, which is not what {self._zone} is called at that time. Set [log] time_zone, "
+                'or init\'s --time-zone, to the place, such as "America/Los_Angeles", or write offsets.'
+            )
+            frame.refuse_any(column, named & written.local.is_not_null() & in_zone.is_null(), problem)
+            seconds = in_zone.zip_with(named, seconds)
+        return seconds
+
+
+def _text(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.Time:
+        return values.dt.to_string("%H:%M:%S%.f")
+    if values.dtype == pl.Duration:
+        return _text((values.dt.total_microseconds() * 1000).cast(pl.Time, strict=False))
+    values = values.fill_nan(None) if values.dtype.is_float() else values
+    return values.cast(pl.String).str.strip_chars().str.strip_suffix(".0")
+
+
+def _date_with_time(frame: Frame, date: str, time: str, pattern: str) -> pl.Series:
+    days, times = _text(frame[date]).str.replace(r"[T ]00:00(:00(\.0+)?)?$", ""), _text(frame[time])
+    times = times.str.replace(r"^(1899-12-3[01]|1900-01-01|1970-01-01)[T ]", "")  # a workbook's time of day
+    frame.refuse_any(time, days.is_not_null() & times.is_null(), "is no time of day. Give the row one, or remove it.")
+    if digits := re.search(r" (%H%M(%S)?)$", pattern):  # as a number, 0130 has lost its zero
+        times = times.str.zfill(len(digits[1]))
+    elif not pattern and times.str.contains(r"^\d{3,}$").any():
+        problem = f'can be read in several ways. {_SET_FORMAT} a pattern for both columns, such as "%Y%m%d %H%M".'
+        frame.refuse_any(time, times.str.contains(r"^\d{1,5}$"), problem)
+    return (days + " " + times).alias(f"{date} + {time}")
+
+
+def _refuse_rounded(frame: Frame, text: pl.Series, numbers: pl.Series) -> None:
+    """A Unix time needs ten digits to give the second, and eight to give a whole hour."""
+    column, stored_as = text.name, frame[text.name].dtype
+    if stored_as == pl.Float32:
+        frame.refuse_any(column, numbers > 2**24, "has been rounded by float32. Write the times as integers.")
+    if stored_as == pl.String and text.str.contains(r"^\d[.,]?\d*[eE]").any():
+        spreadsheet = text.str.contains(r"^\d([.,]\d+)?E\+\d+$")
+        if not text.str.contains(r"^\d[.,]\d{9,}E").any():
+            frame.refuse_any(column, spreadsheet, _ROUNDED)
+        if text.str.contains(r"^\d([.,]\d{1,5})?[eE]\+?(09|9|1\d)$").all():
+            frame.refuse_any(column, text.is_not_null(), _ROUNDED)
+    long = numbers.filter(numbers.is_between(1e12, 1e14)).to_numpy()
+    if not (long[:100] % 1e7).any() and not (long % 1e7).any() and len(np.unique(long)) >= 5:
+        frame.refuse_any(column, numbers >= 1e12, _ROUNDED)
+
+
+def _in_named_zone(local: pl.Series, name: str, zone: str) -> pl.Series:
+    """An abbreviation may stand for several zones, as CST does, so it is read only as a name of `zone`."""
+    if name in ("Z", "UTC", "GMT", "UT"):
+        return _epoch(local, "UTC")
+    if offset := _OFFSET.fullmatch(name):
+        return _epoch(local, "UTC") - int(f"{offset[1]}1") * (3600 * int(offset[2]) + 60 * int(offset[3] or 0))
+    if "/" in name and name in _zone_names():
+        return _epoch(local, name)
+    first, second = (
+        local.dt.replace_time_zone(zone, ambiguous=which, non_existent="null") for which in ("earliest", "latest")
+    )
+    called = [pl.when(times.dt.to_string("%Z") == name).then(times) for times in (first, second)]
+    return _epoch(pl.select(pl.coalesce(called)).to_series(), zone)
 
 
 def _epoch(times: pl.Series, zone: str) -> pl.Series:
@@ -65,12 +154,7 @@ def _unix(numbers: pl.Series) -> pl.Series:
 def _parse(text: pl.Series, pattern: str, zone: str = "UTC") -> pl.Series:
     if re.search(r"%s|Z$|UTC|GMT", pattern):  # the pattern itself says that the times are UTC
         zone = "UTC"
-    if "%H" in pattern and "%M" not in pattern:
-        text, pattern = text + ":00", pattern + ":%M"
-    try:
-        return _epoch(text.str.to_datetime(pattern, time_unit="us", strict=False), zone)
-    except pl.exceptions.PolarsError:
-        return pl.Series([None] * len(text), dtype=pl.Float64)
+    return _epoch(read_pattern(text, pattern).local, zone)
 
 
 def _iso(text: pl.Series, zone: str) -> pl.Series:
@@ -90,13 +174,14 @@ def _compact_format(frame: Frame, column: str, text: pl.Series, numbers: pl.Seri
     first, sample = text.is_not_null().arg_true()[0], text.drop_nulls()
     latest = datetime.now(UTC).timestamp() + 366 * 86_400
 
+    widths = sample.str.replace(r"^(\d{14})\.\d+$", "${1}").str.len_bytes()
+    fractions = (widths < sample.str.len_bytes()).any()
+
     def fits(pattern: str) -> bool:
         dated = _parse(sample, pattern).is_between(631_152_000, latest)  # from 1990
-        return bool((dated & (sample.str.len_bytes() == len(sample[0]))).sum() > 0.9 * len(sample))
+        return bool((dated & (widths == widths[0])).sum() > 0.9 * len(sample))
 
-    if not numbers.count():
-        return ""
-    found = [pattern for pattern in _COMPACT.get(len(sample[0]), []) if fits(pattern)]
+    found = [pattern for pattern in _COMPACT.get(17 if fractions else widths[0], []) if fits(pattern)]
     if len(found) > 1 or (len(sample[0]) == 6 and fits("%y%m%d")):
         choices = " or ".join(map(repr, found if found else ["%y%m%d", "seconds"]))
         frame.refuse(column, first, f"can be read in two ways. {_SET_FORMAT} {choices}.")

@@ -9,7 +9,7 @@ import polars as pl
 from msgspec import DecodeError, json
 
 from clickprior import files
-from clickprior.attributes.values import as_text
+from clickprior.attributes.values import as_text, as_user_id
 from clickprior.errors import InputError
 from clickprior.events.event_log import EventLog
 from clickprior.settings import Settings
@@ -63,7 +63,8 @@ def _flat(record: dict[str, Any], dedupe_seconds: float) -> dict[str, Any]:
     event |= {"closes": round(record["received"] + max(1, dedupe_seconds), 3), "sure": False}
     if record["type"] == "impression":
         objects = {name: dict(record.get(name) or {}) for name in OBJECTS}
-        event |= {f"{name}_id": as_text(objects[name].pop("id", None)) or None for name in ("user", "ad")}
+        event["user_id"] = as_user_id(objects["user"].pop("id", None)) or None
+        event["ad_id"] = as_text(objects["ad"].pop("id", None)) or None
         event |= {name: json.encode(attributes).decode() for name, attributes in objects.items()}
         event["position"] = None if record.get("position") is None else min(record["position"], 2**31 - 1)
     return event
