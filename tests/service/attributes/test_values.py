@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clickprior.attributes.fields import Column
 from clickprior.attributes.values import as_number, as_text, as_weights, token
 from clickprior.counts.keys import Keys, sides_for
 
@@ -30,6 +31,30 @@ def test_a_list_in_any_form(value):
     assert as_weights(value, "|") == {"3": 0.5, "8": 0.5}
 
 
+@pytest.mark.parametrize(
+    ("text", "items"),
+    [('{a,"b, c",NULL}', ["a", "b, c"]), ("{3,1}", ["3", "1"]), (r'{"a\"b"}', ['a"b']), ("{}", []),
+     ("['a' 'b c'\n 'd,e']", ["a", "b c", "d,e"]), ("[ 1 -2 30]", ["1", "-2", "30"]), ("[1.  2.5]", ["1", "2.5"]),
+     ("array(['a', 'b'], dtype=object)", ["a", "b"]), ("[np.str_('a'), np.int64(1)]", ["a", "1"]),
+     ("[a, new york, null]", ["a", "new york"]), ("[new york]", ["new york"]), ("WrappedArray(a, b)", ["a", "b"]),
+     ("WrappedArray()", []), ("('a', 'b')", ["a", "b"]), ("{'b', 'a'}", ["b", "a"]), ("set()", []),
+     ("[a]|[b]", ["[a]", "[b]"]), ("(none)", ["(none)"]), ("(0,10)", ["(0,10)"]), ("a (b)|c (d)", ["a (b)", "c (d)"])],
+)  # fmt: skip
+def test_lists_as_programs_print_them(text, items):
+    assert list(as_weights(text, "|")) == items
+
+
+def test_a_list_that_numpy_cut_short_is_refused():
+    with pytest.raises(ValueError, match="cut short"):
+        as_weights("[0 1 2 ... 7 8 9]", ",")
+
+
+def test_the_all_zero_advertising_id_is_no_user():
+    zeros = "00000000-0000-0000-0000-000000000000"
+    assert Column("user", "id").token(zeros) == 0 != Column("user", "id").token("0")
+    assert Column("ad", "id").token(zeros) != Column("ad", "id").token(None)
+
+
 def test_a_long_list_keeps_its_heaviest_items():
     assert set(as_weights({str(n): n for n in range(100)}, ",")) == {str(n) for n in range(36, 100)}
 
@@ -37,8 +62,10 @@ def test_a_long_list_keeps_its_heaviest_items():
 def test_numbers():
     assert as_number("2.5") == 2.5
     assert math.isnan(as_number("N/A"))
-    with pytest.raises(ValueError, match="number"):
-        as_number("1,5")
+    assert [as_number(text) for text in ("$1,320.91", "1.320,91 €", "12%")] == [1320.91, 1320.91, 0.12]
+    for doubtful in ("1,5", "1,234", "()", "$"):
+        with pytest.raises(ValueError, match="number"):
+            as_number(doubtful)
 
 
 def test_stored_names_never_change():
