@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from operator import mul
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
@@ -31,7 +31,7 @@ class LogConfig(Section):
     sql: str | None = Field(None, min_length=1)
     label: str
     impressions: str | None = None
-    time: str | None = None
+    time: str | Annotated[list[str], Field(min_length=2, max_length=2)] | None = None  # or a date and a time of day
     click_time: str | None = None
     weight: str | None = None
     position: str | None = None
@@ -52,6 +52,10 @@ class LogConfig(Section):
     def name(self) -> str:
         """What messages call the log."""
         return NAME if self.sql else ", ".join(self.paths)
+
+    @property
+    def time_columns(self) -> list[str]:
+        return [self.time] if isinstance(self.time, str) and self.time else list(self.time or [])
 
     @property
     def paths(self) -> list[str]:

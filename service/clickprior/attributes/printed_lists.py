@@ -13,8 +13,9 @@ _NUMPY_SCALAR = re.compile(r"\bnp\.\w++\(('[^']*+'|[^()]*+)\)")
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _NUMPY_ITEM = re.compile(rf"{_QUOTED}|-?\d++(?:\.\d*+)?(?:e[-+]\d++)?|nan|None|True|False|\.\.\.")
 _SPACED = re.compile(rf"\[\s*+(?:(?:{_NUMPY_ITEM.pattern})(?:\s++|(?=\])))++\]")
-_COMMA_ITEM = re.compile(rf"\s*+(?:({_QUOTED})\s*+|([^,\[\]{{}}]*+)),")
-_COMMA_ITEMS = re.compile(f"(?:{_COMMA_ITEM.pattern})++")
+_BARE = r"[^,\[\]{}]*+"
+_COMMA_ITEM = re.compile(rf"\s*+(?:({_QUOTED})\s*+|({_BARE})),")
+_COMMA_ITEMS = re.compile(rf"(?:\s*+(?:{_QUOTED}\s*+|{_BARE}),)++")
 _NO_LITERAL = (ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
 
 

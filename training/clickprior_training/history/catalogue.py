@@ -67,7 +67,7 @@ class Collector:
         if not (self._wanted and self._party.id):
             return
         self._last_time = max(self._last_time, float(times.max(initial=0)))
-        ids = columns.texts(frame, self._party.id)
+        ids = (columns.user_ids if self._source == "user" else columns.texts)(frame, self._party.id)
         for name, values in self._values(frame, ids).items():
             self._columns.setdefault(name, _Column()).add(pl.DataFrame({"id": ids, "value": values, "time": times}))
 

@@ -69,7 +69,8 @@ class StagedLog:
     def _as_history_rows(self, frame: Frame, rows: Rows) -> pl.DataFrame:
         config, size = self._config, len(rows.time)
         nothing = pl.repeat(None, size, dtype=pl.String, eager=True)
-        user_ids, ad_ids = (columns.texts(frame, own.id) if own.id else nothing for own in (config.user, config.ad))
+        user_ids = columns.user_ids(frame, config.user.id) if config.user.id else nothing
+        ad_ids = columns.texts(frame, config.ad.id) if config.ad.id else nothing
         values = {
             source: [self._values(frame, rows, source, group, name) for name in sorted(group.names)]
             for source, group in config.groups.items()

@@ -35,7 +35,7 @@ class LogReader:
                 self.tables[source] = SideTable(party.table, id_name, Column(source, "id"), sorted(party.names))
         self._from_tables: dict[Column, tuple[Array, ...]] = {}
         self._clock = Clock(config.required_log.time_format, config.time_zone)
-        self._non_clicks: set[int] = set()
+        self._labels = columns.Labels()
         self.repeats: list[Array] = []  # of an aggregated log: which rows so far are a file's row for the second time
         self._unmatched = dict.fromkeys(self.tables, 0)
 
@@ -53,7 +53,7 @@ class LogReader:
                 self.repeats.append(np.diff(found.row, prepend=-1) == 0)
                 yield frame, self._rows(frame, found.clicked, found.impressions)
             else:
-                yield frame, self._rows(frame, self._labels(frame), np.ones(frame.rows.height))
+                yield frame, self._rows(frame, self._labels.read(frame, log.label) == 1, np.ones(frame.rows.height))
         if not count:
             raise InputError(f"{', '.join(log.paths)}: has no rows.")
         count += sum(map(np.count_nonzero, self.repeats))
@@ -67,8 +67,8 @@ class LogReader:
     def _file_frames(self) -> Iterator[Frame]:
         """An attribute that only some parts have, as a new feature is only in the new days, is empty in the others."""
         log = self.config.required_log
-        roles = (log.label, log.impressions, log.time, log.click_time, log.weight, log.position, *self.ids.values())
-        needed = [name for name in roles if name]
+        roles = (log.label, log.impressions, *log.time_columns, log.click_time, log.weight, log.position)
+        needed = [name for name in (*roles, *self.ids.values()) if name]
         attributes = [(source, name) for source, group in self.config.groups.items() for name in group.names]
         own = {name: self.tables.get(source) for source, name in attributes}
         own = {name: table for name, table in own.items() if not (table and name in table.names)}
@@ -84,22 +84,13 @@ class LogReader:
             for frame in file.frames({*needed, *(name for _, name in attributes if file.spelling(name))}):
                 yield Frame(file, frame.rows.with_columns(empty))
 
-    def _labels(self, frame: Frame) -> Array:
-        name = self.config.required_log.label
-        signed = columns.labels(frame, name)
-        self._non_clicks |= {value for value in (0, -1) if value in signed}
-        if len(self._non_clicks) > 1:
-            frame.refuse_any(name, signed < 1, "is ambiguous: the log has both 0 and -1. Use one for a non-click.")
-        clicked: Array = signed == 1
-        return clicked
-
     def _rows(self, frame: Frame, label: Array, impressions: Array) -> Rows:
         log, size = self.config.required_log, frame.rows.height
         time = np.zeros(size)
         if log.time:
             time = self._clock.seconds(frame, log.time)
-            frame.refuse_any(log.time, np.isnan(time), "is no time. Give the row one, or remove it.")
-            self._refuse_future(frame, log.time, time)
+            frame.refuse_any(log.time_columns[0], np.isnan(time), "is no time. Give the row one, or remove it.")
+            self._refuse_future(frame, log.time_columns[0], time)
         click_time = np.where(label, time, np.inf)
         if log.time and log.click_time:
             clicked = Frame(frame.file, frame.rows.filter(pl.Series(label)))

@@ -28,7 +28,13 @@ class Clock:
     """Reads the times of one log. The first rows settle whether digits are a compact date."""
 
     def __init__(self, time_format: str | None, time_zone: str = "UTC") -> None:
-        self.format, self._zone = time_format, time_zone
+        self._format, self._zone = time_format, time_zone
+        self._compact: str | None = None
+
+    @property
+    def format(self) -> str | None:
+        """The one that was given, or that the digits read so far have shown."""
+        return self._format or self._compact
 
     def seconds(self, frame: Frame, column: str | Sequence[str]) -> Array:
         """NaN where there is no value. A time that names no zone is in the clock's.
@@ -37,7 +43,7 @@ class Clock:
         """
         names = [column] if isinstance(column, str) else column
         if len(names) == 2:
-            joined = _date_with_time(frame, names[0], names[1], self.format or "")
+            joined = _date_with_time(frame, names[0], names[1], self._format or "")
             return self._from_text(Frame(frame.file, frame.rows.with_columns(joined)), joined)
         values = frame[names[0]]
         if values.dtype in (pl.Date, pl.Datetime):
@@ -47,14 +53,15 @@ class Clock:
     def _from_text(self, frame: Frame, text: pl.Series) -> Array:
         column, numbers = text.name, text.cast(pl.Float64, strict=False)
         _refuse_rounded(frame, text, numbers)
-        if self.format is None and numbers.count():
-            self.format = _compact_format(frame, column, text, numbers)
-        if self.format in _UNITS:
-            seconds = pl.Series(numbers.to_numpy() / _UNITS[self.format], nan_to_null=True)
-        elif self.format and "%Z" in self.format:
-            seconds = self._in_named_zones(frame, column, read_pattern(text, self.format))
-        elif self.format:
-            seconds = _parse(text, self.format, self._zone)
+        if not self._format and self._compact is None and numbers.count():
+            self._compact = _compact_format(frame, column, text, numbers)
+        pattern = self.format if numbers.count() else self._format
+        if pattern in _UNITS:
+            seconds = pl.Series(numbers.to_numpy() / _UNITS[pattern], nan_to_null=True)
+        elif pattern and "%Z" in pattern:
+            seconds = self._in_named_zones(frame, column, read_pattern(text, pattern))
+        elif pattern:
+            seconds = _parse(text, pattern, self._zone)
         else:
             seconds = _unix(numbers)
             if numbers.count() < text.count():
@@ -62,7 +69,7 @@ class Clock:
             if seconds.count() < text.count():
                 seconds = seconds.fill_null(self._in_named_zones(frame, column, read_written(text)))
         if (unread := text.is_not_null() & ~seconds.is_between(0, 1e11).fill_null(False)).any():
-            problem = f"does not match the time format {self.format!r}." if self.format else _UNREADABLE
+            problem = f"does not match the time format {pattern!r}." if pattern else _UNREADABLE
             if re.fullmatch(r"\d\d?:\d\d[\d:.]*( ?[AaPp][Mm])?", text.filter(unread)[0]):
                 problem = f'is a time of day. Name its date too: [log] time = ["DATE", "{column}"].'
             frame.refuse_any(column, unread, problem)
