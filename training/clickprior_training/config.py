@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from operator import mul
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
@@ -15,6 +15,7 @@ from clickprior.errors import InputError
 from clickprior.features.calendar import TimeZone
 from clickprior.features.counts import CountEncoding
 from clickprior.features.numbers import NumberEncoding
+from clickprior_training.logs.query_text import NAME, with_paths
 
 BackboneName = Literal["deepfm", "wide_deep", "nfm", "afm", "deep_crossing", "ffm", "fm", "lr", "dcn_v2"]
 
@@ -30,7 +31,7 @@ class LogConfig(Section):
     sql: str | None = Field(None, min_length=1)
     label: str
     impressions: str | None = None
-    time: str | None = None
+    time: str | Annotated[list[str], Field(min_length=2, max_length=2)] | None = None  # or a date and a time of day
     click_time: str | None = None
     weight: str | None = None
     position: str | None = None
@@ -43,7 +44,18 @@ class LogConfig(Section):
     def _has_one_source(self) -> Self:
         if (self.path is None) == (self.sql is None):
             raise ValueError("give either `path` or `sql`")
+        if self.sql and self.columns:
+            raise ValueError("`columns` is for `path`; in `sql`, write read_csv('…', names = ['a', 'b'])")
         return self
+
+    @property
+    def name(self) -> str:
+        """What messages call the log."""
+        return NAME if self.sql else ", ".join(self.paths)
+
+    @property
+    def time_columns(self) -> list[str]:
+        return [self.time] if isinstance(self.time, str) and self.time else list(self.time or [])
 
     @property
     def paths(self) -> list[str]:
@@ -236,6 +248,8 @@ def load_config(path: Path) -> Config:
 
     if config.log and config.log.path:
         config.log.path = [resolve(name) for name in config.log.paths]
+    if config.log and config.log.sql:
+        config.log.sql = with_paths(config.log.sql, resolve)
     for party in (config.user, config.ad):
         party.table = party.table and resolve(party.table)
     return config
