@@ -8,7 +8,7 @@ import re
 
 _MISSING = {"", "na", "n/a", "n.a.", "<na>", "null", "none", "nil", "undefined", "\\n", "?", ".", "-", "--", "–", "—"}
 _MISSING |= {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
-_SPACERS = " '’\xa0\u202f\u2009"
+_SPACERS = " '\u2019\xa0\u202f\u2009"
 UNIT = r"%|(?:US|[ACR])?\$|[£¥￥\u20a0-\u20bf]|USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|BRL|SEK|NOK|DKK|PLN|kr|zł|Kč"
 POINT_CURRENCY = r"^[-−+(]?(?:US)?[$£¥￥₹]"
 """Signs after which a comma groups thousands, unless the digits say otherwise."""

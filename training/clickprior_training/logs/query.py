@@ -32,7 +32,7 @@ class QueryRows(File):
     def __init__(self, log: LogConfig, expected: Collection[str] = ()) -> None:
         assert log.sql
         versions = tuple((path, version_of(path)) for path in query_paths(log.sql))
-        self._result = _run(log.sql, log.time, log.time_zone, versions)
+        self._result = _run(log.sql, tuple(log.time_columns), log.time_zone, versions)
         self._stored = File(str(self._result.path), expected)
         super().__init__(self._stored.path, expected)
         self.path = NAME
@@ -49,7 +49,7 @@ def query_paths(sql: str) -> list[str]:
 
 
 @lru_cache(maxsize=1)
-def _run(sql: str, time: str | None, time_zone: str, versions: tuple[tuple[str, str], ...]) -> Result:
+def _run(sql: str, time: tuple[str, ...], time_zone: str, versions: tuple[tuple[str, str], ...]) -> Result:
     query, result = QueryText(sql), Result()
     try:
         with scratch_space(), connect(path for path, _ in versions) as connection:
@@ -80,11 +80,11 @@ def _selection(types: dict[str, str]) -> str:
     )
 
 
-def _order(query: QueryText, types: dict[str, str], time: str | None) -> str:
+def _order(query: QueryText, types: dict[str, str], time: tuple[str, ...]) -> str:
     """A join gives the rows that matched first, and so the clicks. A hash of the row favours neither outcome."""
     if query.is_ordered or not query.combines:
         return ""
-    times = [identifier(name) for name in types if time and name.lower() == time.lower()]
+    times = [identifier(name) for wanted in time for name in types if name.lower() == wanted.lower()]
     return "ORDER BY " + ", ".join([*times, f"hash({', '.join(map(identifier, types))})"])
 
 
