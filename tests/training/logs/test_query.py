@@ -165,6 +165,7 @@ def test_a_url_is_read_through_fsspec(folder):
         ("FROM read_csv('long.csv')", "long.csv"),
         ("FROM read_csv('wide.csv')", "wide.csv"),
         ("FROM read_csv('late.csv')", "late.csv.*30002"),
+        ("FROM read_csv('late.csv', all_varchar = true)", "late.csv.*30002"),
         ("FROM read_json('cut.jsonl')", "cut.jsonl"),
         ("FROM read_parquet('a.csv')", "a.csv"),
     ],

@@ -2,23 +2,21 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
-from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from clickprior.arrays import Array, join, take
 from clickprior.attributes.fields import SideValues
-from clickprior.errors import InputError
+from clickprior_training.logs.engine import connect, scratch_space
 from clickprior_training.logs.rows import Rows
 from clickprior_training.progress import Progress, quiet
 
 RUN_ROWS = 262_144
-_SAMPLE_EVERY = 256
-_DAY = 86_400
+_SORT_MEMORY = "128MB"
 
 
 class SortedLog:
@@ -30,24 +28,25 @@ class SortedLog:
         self._runs: list[tuple[Path, int]] = []
         self._written = self.size = 0
         self.clicks, self.first_time, self.last_time = 0, np.inf, -np.inf
-        marks: list[tuple[float, int]] = []
-        days, in_order = set(), True
+        with scratch_space():
+            if not self._write_runs(source, progress):
+                self._merge(progress)
+
+    def _write_runs(self, source: Iterable[Rows], progress: Progress) -> bool:
+        """Each run is sorted. Returns whether they also follow each other in time."""
+        in_order = True
         with progress("Reading", None) as advance:
             for rows in regroup(source, RUN_ROWS):
                 rows = rows._replace(number=np.arange(self.size, self.size + len(rows.time)))
                 rows = take(rows, np.argsort(rows.time, kind="stable"))
                 self.size += len(rows.time)
-                in_order &= rows.time[0] >= self.last_time
+                in_order &= bool(rows.time[0] >= self.last_time)
                 self.first_time = min(self.first_time, float(rows.time[0]))
                 self.last_time = max(self.last_time, float(rows.time[-1]))
                 self.clicks += int(rows.label.sum(dtype=np.int64))
-                days |= set(np.unique(rows.time // _DAY).tolist())
-                marks += zip(rows.time[::_SAMPLE_EVERY].tolist(), rows.number[::_SAMPLE_EVERY].tolist(), strict=True)
                 self._runs.append(self._write(rows))
                 advance(len(rows.time))
-        refuse_far_future(sorted(days))
-        if not in_order:
-            self._merge(sorted(marks)[:: max(1, RUN_ROWS // _SAMPLE_EVERY)], progress)
+        return in_order
 
     def _write(self, rows: Rows) -> tuple[Path, int]:
         parts = [*rows[:-3], *rows.viewer, *rows.ad, *rows.pair]
@@ -58,24 +57,20 @@ class SortedLog:
         np.save(path := self.scratch / f"{self._written}.npy", packed)
         return path, len(packed)
 
-    def _merge(self, bounds: list[tuple[float, int]], progress: Progress) -> None:
-        """Cut every sorted run at the same (time, number) bounds, and sort what falls between two of them."""
-        cuts = []
-        for path, size in self._runs:
-            rows = _read(path, slice(None))
-            cuts.append([*(_place(rows, *bound) for bound in bounds), size])
-        merged = []
+    def _merge(self, progress: Progress) -> None:
+        """Each run is read once, from its start to its end, as the engine calls for its rows."""
+        paths, self._runs = [path for path, _ in self._runs], []
+        stops = np.zeros(len(paths), np.int64)
         with progress("Sorting", self.size) as advance:
-            for index in range(len(bounds)):
-                pieces = [
-                    (path, slice(*cut[index : index + 2])) for (path, _), cut in zip(self._runs, cuts, strict=True)
-                ]
-                rows = join([_read(path, piece) for path, piece in pieces if piece.stop > piece.start])
-                merged.append(self._write(take(rows, np.lexsort((rows.number, rows.time)))))
-                advance(len(rows.time))
-        for path, _ in self._runs:
+            for runs in _runs_by_time(paths):
+                starts, stops = stops, stops + np.bincount(runs, minlength=len(paths))
+                rows = join([_read(paths[run], slice(starts[run], stops[run])) for run in np.unique(runs)])
+                places = np.empty(len(runs), np.int64)
+                places[np.argsort(runs, kind="stable")] = np.arange(len(runs))
+                self._runs.append(self._write(take(rows, places)))
+                advance(len(runs))
+        for path in paths:
             path.unlink()
-        self._runs = merged
 
     def truncate(self, size: int) -> None:
         """Forget the rows from `size` on."""
@@ -121,15 +116,13 @@ def _read(path: Path, rows: slice) -> Rows:
     return Rows(*parts)
 
 
-def _place(rows: Rows, time: float, number: int) -> int:
-    tied: Array = np.searchsorted(rows.time, [time, np.nextafter(time, np.inf)])
-    return int(tied[0] + np.searchsorted(rows.number[tied[0] : tied[1]], number))
-
-
-def refuse_far_future(days: list[float]) -> None:
-    """One row from next year would decay every count that it touches to nothing."""
-    today = datetime.now(UTC).timestamp() // _DAY
-    for earlier, day in pairwise(days):
-        if day > max(earlier, today) + 2:
-            date = datetime.fromtimestamp(day * _DAY, UTC).date()
-            raise InputError(f"The log has rows dated {date}, far in the future and after all others. Correct them.")
+def _runs_by_time(paths: list[Path]) -> Iterator[Array]:
+    """For all rows in time order, the run that each is in. Only the times go through the engine."""
+    schema = pa.schema({"time": pa.float64(), "run": pa.int32()})
+    times = (np.array(np.load(path, "r")["f0"]) for path in paths)
+    batches = (pa.record_batch([own, np.full(len(own), run, np.int32)], schema=schema) for run, own in enumerate(times))
+    with connect() as connection:
+        connection.execute(f"SET threads = 1; SET memory_limit = '{_SORT_MEMORY}'")
+        connection.register("times", pa.RecordBatchReader.from_batches(schema, batches))
+        for batch in connection.sql("SELECT run FROM times ORDER BY time, run").to_arrow_reader(RUN_ROWS):
+            yield batch["run"].to_numpy()
