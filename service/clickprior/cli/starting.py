@@ -20,6 +20,7 @@ def init(
     time_format: Annotated[
         str | None, typer.Option(help='For times that are not Unix or ISO: "%d/%m/%Y %H:%M".')
     ] = None,
+    time_zone: Annotated[str, typer.Option(help='Of times that name no zone: "Europe/Berlin".')] = "UTC",
     force: Annotated[bool, typer.Option("--force", help="Replace the config if it exists.")] = False,
 ) -> None:
     """Write a commented config from a log."""
@@ -28,7 +29,8 @@ def init(
 
     if out.exists() and out.stat().st_size and not force:
         raise InputError(f"{out} exists. Choose another --out, or pass --force to replace it.")
-    draft = draft_config(log, out.resolve().parent, Hints(label, time, user, ad, user_table, ad_table, time_format))
+    hints = Hints(label, time, user, ad, user_table, ad_table, time_format, time_zone)
+    draft = draft_config(log, out.resolve().parent, hints)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(draft.text, "utf-8")
     console.say(draft.text)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from clickprior.arrays import Array
 from clickprior.attributes.values import as_text
 from clickprior.errors import InputError
 from clickprior_training.init import naming, profiling
-from clickprior_training.init.naming import named
+from clickprior_training.init.naming import bare, named
 from clickprior_training.init.sampling import Sample
 from clickprior_training.logs import columns
 from clickprior_training.logs.times import Clock
@@ -78,13 +79,13 @@ def find_impressions(log: Sample, label: str) -> Found | None:
     return None
 
 
-def _seconds(log: Sample, name: str, time_format: str | None) -> Array | None:
+def _seconds(log: Sample, name: str, clock: Clock) -> Array | None:
     """NaN where there is none, or a stand-in such as 0. None if the column holds no times."""
     with suppress(InputError):
         Clock(time_format).seconds(
             log.where(log[name].is_not_null().cum_sum() <= 1000), name
         )  # most fail here, quickly
-        seconds = Clock(time_format).seconds(log, name)
+        seconds = copy(clock).seconds(log, name)
         if (seconds > EARLIEST_TIME).any():
             return np.where(seconds > EARLIEST_TIME, seconds, np.nan)
     return None
@@ -100,17 +101,19 @@ def _time_candidates(log: Sample) -> list[str]:
     return list(dict.fromkeys([*named(log.names, naming.TIME), *dated]))
 
 
-def find_time(log: Sample, label: str, clicked: Array, time_format: str | None) -> Found | None:
+def find_time(log: Sample, label: str, clicked: Array, clock: Clock) -> Found | None:
     """A column that is plainly the time is returned even if it cannot be read, so that the error says why."""
     candidates = [
         name for name in _time_candidates(log) if name != label and not _is_only_for_clicks(log, name, clicked)
     ]
-    times = {name: seconds for name in candidates if (seconds := _seconds(log, name, time_format)) is not None}
+    times = {name: seconds for name in candidates if (seconds := _seconds(log, name, clock)) is not None}
     complete = [name for name, seconds in times.items() if not np.isnan(seconds).any()]
     plain = [name for name in named(candidates, naming.TIME[:2]) if not profiling.is_time_of_day(log[name])]
+    if not times.keys() & plain and (unreadable := [name for name in plain if profiling.looks_like_time(log[name])]):
+        return Found(unreadable[0])
     if choices := [name for name in complete if name in plain] or [n for n in times if n in plain] or complete:
         best = max(choices, key=lambda name: (not named([name], naming.CLICK_TIME), log[name].n_unique()))
-        if best in plain or (len(times) == 1 and named([best], naming.TIME)):
+        if best in plain or (len(times) == 1 and bare(best) in ("date", "day", "hour", "dt", "t")):
             return Found(best)
         return Found(best, "is taken for the time of the impression. If another column is, pass --time")
     dated = (
@@ -119,31 +122,31 @@ def find_time(log: Sample, label: str, clicked: Array, time_format: str | None) 
     return next(map(Found, [*plain, *dated]), None)
 
 
-def time_columns(log: Sample, time: str, time_format: str | None) -> list[str]:
+def time_columns(log: Sample, time: str, clock: Clock) -> list[str]:
     """The time alone, or a date and a time of day if it is only one of the two."""
     likeliest_first = named(log.names, [*naming.TIME, ".*"])
     if profiling.is_time_of_day(log[time]):
-        return [*[name for name in likeliest_first if _is_date(log, name, time_format)][:1], time]
-    if _is_date(log, time, time_format):
+        return [*[name for name in likeliest_first if _is_date(log, name, clock)][:1], time]
+    if _is_date(log, time, clock):
         of_day = [name for name in likeliest_first if profiling.is_time_of_day(log[name]) and not log[name].has_nulls()]
         return [time, *of_day[:1]]
     return [time]
 
 
-def _is_date(log: Sample, name: str, time_format: str | None) -> bool:
-    if (seconds := _seconds(log, name, time_format)) is not None:
+def _is_date(log: Sample, name: str, clock: Clock) -> bool:
+    if (seconds := _seconds(log, name, clock)) is not None:
         return not np.nan_to_num(seconds % 86_400).any()
     return profiling.looks_like_time(log[name]) and not log[name].cast(pl.String).str.contains(":").any()
 
 
-def find_click_time(log: Sample, clicked: Array, taken: Collection[str], time_format: str | None) -> Found | None:
+def find_click_time(log: Sample, clicked: Array, taken: Collection[str], clock: Clock) -> Found | None:
     """One that is named so, or else is filled for the clicks and for nothing else."""
     clicks = log.where(pl.Series(clicked))
     by_name = named(log.names, naming.CLICK_TIME)
     for name in dict.fromkeys([*by_name, *_time_candidates(log)]):
         if name in taken or not _is_only_for_clicks(log, name, clicked):
             continue
-        if (seconds := _seconds(clicks, name, time_format)) is not None:
+        if (seconds := _seconds(clicks, name, clock)) is not None:
             if name in by_name:
                 return Found(name)
             if not np.isnan(seconds).any():

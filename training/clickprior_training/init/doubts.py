@@ -31,14 +31,23 @@ def of_label(log: Sample, label: str, aggregated: bool) -> str:
     return ""
 
 
-def of_times(seconds: Array, has_zone: bool) -> str:
+def of_times(seconds: Array, time_zone: str) -> str:
     latest = float(np.nanmax(seconds, initial=0))
+    if missing := int(np.isnan(seconds).sum()):
+        return f"is empty in {missing:,} of {len(seconds):,} rows. Every row needs a time"
     if latest > time.time() + CLOCK_ERROR_SECONDS:
-        remedy = "Check its unit and its zone" if has_zone else "If it is local time, set [log] time_zone"
+        remedy = (
+            f"Times that name no zone are read in {time_zone}. For another, set [log] time_zone, or pass --time-zone"
+        )
         return f"runs to {moment(latest)}, which is ahead of the clock. {remedy}"
     if not np.nan_to_num(seconds % 86_400).any():
         return "has dates but no times of day, so all of a day's rows are at midnight"
     return ""
+
+
+def ids_of(log: Sample, name: str, source: str) -> pl.Series:
+    """Null where a row names nobody."""
+    return columns.user_ids(log, name) if source == "user" else columns.texts(log, name)
 
 
 def busiest(ids: pl.Series, source: str) -> Busiest | None:
@@ -51,11 +60,12 @@ def busiest(ids: pl.Series, source: str) -> Busiest | None:
     return Busiest(value, rows / len(ids)) if stands_out and rows >= LARGE_SHARE[source] * len(ids) else None
 
 
-def of_ids(ids: pl.Series, source: str, is_whole_log: bool) -> str:
+def of_ids(log: Sample, name: str, source: str) -> str:
+    ids = ids_of(log, name, source)
     if found := busiest(ids, source):
         return f"is {found.id!r} in {found.share:.0%} of the rows. If that stands for an unknown {source}, empty it"
     if (share := ids.null_count() / len(ids)) >= LARGE_SHARE[source]:
         return f"names no {source} in {share:.0%} of the rows, which get no counts of the {source}"
-    if is_whole_log and ids.count() > 20 and ids.drop_nulls().is_unique().all():
+    if len(ids) == log.log_rows and ids.count() > 20 and ids.drop_nulls().is_unique().all():
         return f"has no value twice. If it is not the {source}'s id, pass --{source}"
     return ""

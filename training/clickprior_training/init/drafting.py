@@ -33,6 +33,7 @@ class Hints(NamedTuple):
     user_table: str | None = None
     ad_table: str | None = None
     time_format: str | None = None
+    time_zone: str = "UTC"
 
 
 class Known(NamedTuple):
@@ -87,7 +88,7 @@ def read_config(path: Path) -> Config:
     rows = _sample(log_files(log, [log.label, *log.time_columns]), Hints())
     time = [rows.require(name) for name in log.time_columns]
     taken = {*time, *(rows.require(name) for name in (log.click_time, log.weight, log.position) if name)}
-    times = Clock(log.time_format, log.time_zone).seconds(rows, time) if time else None
+    times = rows.seconds(Clock(log.time_format, log.time_zone), time) if time else None
     impressions = rows.require(log.impressions) if log.impressions else None
     known, draft = Known(rows.require(log.label), impressions, taken, times, log.time_zone, bool(log.position)), Draft()
     _add_fields(draft, rows, known, Hints(), path.parent)
@@ -97,6 +98,7 @@ def read_config(path: Path) -> Config:
 def draft_config(log: str, folder: Path, hints: Hints) -> Draft:
     """A config that will be saved in `folder`."""
     given = [name for name in hints[:4] if name]
+    parse_config({"log": {"path": log, "label": "label", "time_zone": hints.time_zone}})
     paths, headerless = find_files([log]), None
     first = File(paths[0], given)
     if first.unit == "line" and detection.is_data(first.names, given):
@@ -135,23 +137,22 @@ def _sample(files: Iterable[File], hints: Hints) -> Sample:
 
 
 def _add_times(draft: Draft, rows: Sample, known: Known, hints: Hints) -> Known:
-    clicked, clock = columns.labels(rows, known.label) >= 1, Clock(hints.time_format)
-    found = (
-        Found(rows.require(hints.time)) if hints.time else detection.find_time(rows, known.label, clicked, clock.format)
-    )
+    clicked, clock = columns.labels(rows, known.label) == 1, Clock(hints.time_format, hints.time_zone)
+    found = Found(rows.require(hints.time)) if hints.time else detection.find_time(rows, known.label, clicked, clock)
     if found is None:
         draft.lack("time", "No column holds a time, so there are no counts and no history. If one does, pass --time.")
         return known
-    names = detection.time_columns(rows, found.name, hints.time_format)
-    times = clock.seconds(rows, names)
-    has_zone = np.array_equal(times, Clock(clock.format, "Asia/Tokyo").seconds(rows, names), equal_nan=True)
-    draft.name("time", names, [found.doubt, doubts.of_times(times, has_zone)])
+    names = detection.time_columns(rows, found.name, clock)
+    times = rows.seconds(clock, names)
+    draft.name("time", names, [found.doubt, doubts.of_times(times, hints.time_zone)])
     if clock.format:
         draft.lines.append(f"time_format = {_quoted(clock.format)}")
-    if not known.impressions and (click_time := detection.find_click_time(rows, clicked, names, clock.format)):
+    if hints.time_zone != "UTC":
+        draft.lines.append(f"time_zone = {_quoted(hints.time_zone)}")
+    if not known.impressions and (click_time := detection.find_click_time(rows, clicked, names, clock)):
         draft.name("click_time", [click_time.name], [click_time.doubt], "a click is counted from this time on")
         names = [*names, click_time.name]
-    return known._replace(taken=set(names), times=times)
+    return known._replace(taken=set(names), times=times, time_zone=hints.time_zone)
 
 
 def _add_fields(draft: Draft, rows: Sample, known: Known, hints: Hints, folder: Path) -> None:
@@ -173,7 +174,7 @@ def _add_fields(draft: Draft, rows: Sample, known: Known, hints: Hints, folder: 
         if source == "pair":
             draft.lines.append("# These differ for each candidate in each request. Send them inside each ad's object.")
         if id_name := ids.get(source):
-            doubt = doubts.of_ids(columns.texts(rows, id_name), source, rows.rows.height == rows.log_rows)
+            doubt = doubts.of_ids(rows, id_name, source)
             draft.name(f"{source} id", [id_name], [doubt])
         elif source in ids:
             draft.lack(f"{source} id", f"No column looks like the {source}'s id. If one is, pass --{source}.")

@@ -44,7 +44,7 @@ class Placer:
         if self._request_id:
             requests = self._frame[self._request_id]
         elif user_id and times is not None and (times % 900).any():  # a whole hour or day holds many requests
-            requests = columns.texts(self._frame, user_id) + " " + pl.Series(times).cast(pl.String)
+            requests = columns.user_ids(self._frame, user_id) + " " + pl.Series(times).cast(pl.String)
         else:
             return None
         later = (~requests.drop_nulls().is_first_distinct()).sum()
@@ -87,8 +87,8 @@ class Placer:
         for source, name in self._ids.items():
             if name:
                 rows = self._frame.repeats.get(name, self._frame)
-                ids = columns.texts(rows, name)
-                shared = doubts.busiest(columns.texts(self._frame, name), source) if source == "user" else None
+                ids = doubts.ids_of(rows, name, source)
+                shared = doubts.busiest(columns.user_ids(self._frame, name), source) if source == "user" else None
                 repeats[name] = rows.where(ids != shared.id if shared else ids.is_not_null())
         return repeats
 

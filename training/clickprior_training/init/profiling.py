@@ -22,6 +22,9 @@ _DATES = [
     rf"^(\w+,? )?(\d\d?[-/ ]{_MONTH},?[-/ ]\d\d|{_MONTH} +\d\d?,? \d\d)",
     r"^1[2-8]\d{8}(\d{3}){0,3}(\.\d+)?$",
 ]
+_PAIRS = r"^(0|[1-9]\d*)(,(0|[1-9]\d*))*$"
+_THOUSANDS = r"^[1-9]\d{0,2}(,\d{3})?$"
+_NUMERAL = r"^[-+(]?\p{Sc}?\s?\d[\d.,]*\s?[\p{Sc}%)]?$"
 _WITH_UNIT = r"^-?[\d.,]+\s*[%\p{L}]{1,3}$"
 
 
@@ -110,11 +113,14 @@ def _never_comes_again(found: Profile, values: pl.Series, numbers: Array | None)
     return ""
 
 
+def _either(text: pl.Series) -> str:
+    """The start of a doubt, if a value has a comma."""
+    examples = text.filter(text.str.contains(",", literal=True))
+    return f"could be either a number or a list, as in {examples[0]!r}. It is read as" if len(examples) else ""
+
+
 def _of_numbers(name: str, text: pl.Series, numbers: Array) -> Profile:
-    could_be_pairs = text.str.contains(r"^(0|[1-9]\d*)(,(0|[1-9]\d*))*$").all() and text.str.contains(",").any()
-    if could_be_pairs and not naming.is_amount(name):
-        example = text.filter(text.str.contains(","))[0]
-        either = f"could be either a number or a list, as in {example!r}. It is read as"
+    if text.str.contains(_PAIRS).all() and (either := _either(text)) and not naming.is_amount(name):
         if bare(name).endswith(("s", "list")):
             return Profile(name, "lists", ",", doubt=f"{either} a list")
         return Profile(name, "numbers", doubt=f"{either} a number")
@@ -130,6 +136,16 @@ def _of_numbers(name: str, text: pl.Series, numbers: Array) -> Profile:
 
 
 def _of_text(name: str, text: pl.Series) -> Profile:
+    numerals = text.str.contains(_NUMERAL)
+    has_cents = text.str.contains(r"^[^.]*\d\.\d+$|\p{Sc}").sum() > 0.5 * len(text)
+    if numerals.sum() > 0.9 * len(text) and (naming.is_amount(name) or has_cents):
+        strays = text.filter(~numerals)
+        obstacle = (
+            f"values such as {strays[0]!r}. Empty those" if len(strays) else "its marks or units. Write it plainly"
+        )
+        return Profile(name, "categories", doubt=f"would be a number, but for {obstacle}")
+    if text.str.contains(_THOUSANDS).all() and (either := _either(text)):
+        return Profile(name, "lists", ",", doubt=f"{either} a list. For a number, write it without grouping")
     if separator := _separator(text):
         if (
             separator != " "
@@ -141,10 +157,6 @@ def _of_text(name: str, text: pl.Series) -> Profile:
         return Profile(name, "lists", separator)
     if text.n_unique() > MOST_LEVELS and text.str.contains(_WITH_UNIT).all():
         return Profile(name, "categories", doubt="looks like amounts. Save them without their unit to make it a number")
-    parsed = text.cast(pl.Float64, strict=False)
-    if parsed.count() > 0.9 * len(text) and (naming.is_amount(name) or not is_whole(parsed.to_numpy())):
-        stray = text.filter(parsed.is_null()).head(1).to_list()
-        return Profile(name, "categories", doubt=f"would be a number, but for values such as {stray}. Empty those")
     return Profile(name, "categories")
 
 

@@ -1,14 +1,16 @@
 """A sample of a whole log, in one pass and in bounded memory."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 import numpy as np
 import polars as pl
 
+from clickprior.arrays import Array
 from clickprior.errors import InputError
 from clickprior_training.logs.files import LINE, File, Frame
+from clickprior_training.logs.times import Clock
 
 SAMPLE_ROWS = 200_000
 RUN_ROWS = 200
@@ -41,6 +43,11 @@ class Sample(Frame):
 
     def where(self, kept: pl.Series) -> "Sample":
         return Sample(self.file, self.rows.filter(kept), self.parts, self.log_rows)
+
+    def seconds(self, clock: Clock, time: Sequence[str]) -> Array:
+        """Each part's times are read apart, as training reads them."""
+        by_part = self.rows.select(LINE, _PART, *time).partition_by(_PART)
+        return np.concatenate([clock.seconds(Frame(self.parts[rows[_PART][0]], rows), time) for rows in by_part])
 
     def having(self, name: str) -> "Sample":
         """The rows of the parts that have this column."""
