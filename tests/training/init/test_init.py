@@ -58,7 +58,7 @@ def test_an_untidy_export_becomes_a_config_that_trains(export, tmp_path):
 
 
 def test_amounts_with_a_unit_are_pointed_out(export, tmp_path):
-    export.with_columns(price="$" + pl.col("price").round(2).cast(pl.String)).write_csv(tmp_path / "log.csv")
+    export.with_columns(price=pl.col("price").round(2).cast(pl.String) + " kg").write_csv(tmp_path / "log.csv")
     config, text = drafted(tmp_path / "log.csv")
     assert "price" in config.ad.categories and text.count("looks like amounts") == 1
 

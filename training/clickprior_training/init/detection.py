@@ -82,9 +82,6 @@ def find_impressions(log: Sample, label: str) -> Found | None:
 def _seconds(log: Sample, name: str, clock: Clock) -> Array | None:
     """NaN where there is none, or a stand-in such as 0. None if the column holds no times."""
     with suppress(InputError):
-        Clock(time_format).seconds(
-            log.where(log[name].is_not_null().cum_sum() <= 1000), name
-        )  # most fail here, quickly
         seconds = copy(clock).seconds(log, name)
         if (seconds > EARLIEST_TIME).any():
             return np.where(seconds > EARLIEST_TIME, seconds, np.nan)
