@@ -7,7 +7,7 @@ import math
 import re
 
 _MISSING = {"", "na", "n/a", "n.a.", "<na>", "null", "none", "nil", "undefined", "\\n", "?", ".", "-", "--", "–", "—"}
-_MISSING |= {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+_MISSING |= {"nan", "#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 _SPACERS = " '\u2019\xa0\u202f\u2009"
 UNIT = r"%|(?:US|[ACR])?\$|[£¥￥\u20a0-\u20bf]|USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|BRL|SEK|NOK|DKK|PLN|kr|zł|Kč"
 POINT_CURRENCY = r"^[-−+(]?(?:US)?[$£¥￥₹]"
@@ -17,6 +17,7 @@ _AMOUNT = re.compile(
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_SPACERS}]*[0-9])?)(?P<exponent>[eE][-+]?[0-9]+)?\s*(?P<after>{UNIT})?"
 )
 _NO_AMOUNT = re.compile(rf"(?:{UNIT})\s*-|-\s*(?:{UNIT})")
+_AS_ASCII = str.maketrans("−\uff0e" + "".join(map(chr, range(0xFF10, 0xFF1A))), "-.0123456789")  # and full-width ones
 _LONGEST = 64
 _OTHER = {".": ",", ",": "."}
 
@@ -48,7 +49,7 @@ def read_numeral(text: str, decimal_mark: str = "") -> float:
     >>> read_numeral("$1,320.91"), read_numeral("12.5%"), read_numeral("1.234", ",")
     (1320.91, 0.125, 1234.0)
     """
-    text = text.strip().replace("−", "-")
+    text = text.strip().translate(_AS_ASCII)
     if text.lower() in _MISSING or _NO_AMOUNT.fullmatch(text):
         return math.nan
     if text[0] + text[-1] == "()":  # as accountants write a loss

@@ -47,6 +47,8 @@ def test_a_part_without_labels_is_not_read_as_non_clicks():
     [
         (["1,320.91", "1,234", "7", None], [1320.91, 1234, 7, nan]),
         (["1.320,91", "1.234", "0,5", "1,5E-3"], [1320.91, 1234, 0.5, 0.0015]),
+        (["1.250", "2.125"], [1.25, 2.125]),
+        (["1.250", "3", "0.125"], [1.25, 3, 0.125]),
         (["1,250", "950"], [1250, 950]),
         (["1,234", "0,250"], [1.234, 0.25]),
         (["1,234,567", "1,234", "1,23,456"], [1234567, 1234, 123456]),
@@ -65,11 +67,17 @@ def test_numbers(values, numbers):
 @pytest.mark.parametrize(
     "values",
     [["1,234", "5,670"], ["1,5", "2.5"], ["1,5", "1.234"], ["1.234 €"], ["$1", "€1"], ["5%", "7"], ["1,2,3"],
-     ["1.2.3"], ["10.0.0.1"], ["1 2"], ["3-4"], ["1.234,5", "1,234.5"]],
+     ["1.2.3"], ["10.0.0.1"], ["1 2"], ["950", "1.250"], ["3-4"], ["1.234,5", "1,234.5"]],
 )  # fmt: skip
 def test_doubtful_numbers(values):
     with pytest.raises(InputError, match=r"line \d, column 'x'"):
         columns.numbers(frame(values), "x")
+
+
+def test_points_beside_a_column_of_decimal_commas():
+    assert columns.numbers(frame(["950", "1.250"], y=["1,5", "2,25"]), "x").tolist() == [950, 1250]
+    with pytest.raises(InputError, match="thousands or decimals"):
+        columns.numbers(frame(["1.361", "1.250"], y=["1,5", "2,25"]), "x")
 
 
 @pytest.mark.parametrize(

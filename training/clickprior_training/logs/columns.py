@@ -11,9 +11,10 @@ from clickprior.arrays import Array, Floats, Tokens
 from clickprior.attributes.fields import Column, pad
 from clickprior.attributes.numerals import POINT_CURRENCY, SHOWS_DECIMAL_MARK, UNIT, read_numeral
 from clickprior.attributes.values import as_number, as_text, as_user_id
-from clickprior_training.logs.files import Frame
+from clickprior_training.logs.files import LINE, Frame
 
 Meaning = TypeVar("Meaning")
+_GLANCE = 100  # rows
 _EMPTY = -2
 _LABELS = {"true": 1, "yes": 1, "t": 1, "y": 1, "0": 0, "false": 0, "no": 0, "f": 0, "n": 0, "-1": -1, "": _EMPTY}
 _NON_CLICKS = {0: "0", -1: "-1", _EMPTY: "empty labels"}
@@ -58,26 +59,32 @@ def user_ids(frame: Frame, name: str) -> pl.Series:
 def numbers(frame: Frame, name: str) -> Array:
     """NaN where missing."""
     values = frame[name]
-    if values.dtype.is_numeric() or values.dtype == pl.String:
-        parsed = values.cast(pl.Float64, strict=False)
-        if parsed.null_count() == values.null_count():
-            return parsed.to_numpy()
-        if values.dtype == pl.String:
-            return _written_numbers(frame, name)
+    if values.dtype.is_numeric():
+        return values.cast(pl.Float64).to_numpy()
+    if values.dtype == pl.String:
+        return _written_numbers(frame, name)
     meanings, codes = distinct(frame, name, as_number)
     return np.array(meanings)[codes]
 
 
 def _written_numbers(frame: Frame, name: str) -> Array:
     """Only the values that are more than digits and a decimal mark are read one by one."""
-    values, mark = frame[name], _decimal_mark(frame, name)
-    plain = values.str.replace(".", " ", literal=True).str.replace(",", ".", literal=True) if mark == "," else values
-    parsed = plain.cast(pl.Float64, strict=False)
+    values = frame[name]
+    parsed = values.cast(pl.Float64, strict=False)
     unread = parsed.is_null() & values.is_not_null()
+    if values.filter(unread).str.contains(r"\d").any():
+        mark = _decimal_mark(frame, name)
+    else:
+        mark = "," if _has_grouping_points(frame, name) else "."
+    if mark == ",":
+        pointless = values.str.replace(".", " ", literal=True)
+        parsed = pointless.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        unread = parsed.is_null() & values.is_not_null()
     found = parsed.to_numpy(writable=True)
     if unread.any():
-        rest = Frame(frame.file, frame.rows.filter(unread))
-        units = rest[name].str.extract(rf"({UNIT})").filter(rest[name].str.contains(r"\d")).drop_nulls()
+        rest = Frame(frame.file, frame.rows.select(LINE, pl.nth(frame.rows.columns.index(name))).filter(unread))
+        written = rest[name].unique(maintain_order=True)
+        units = written.filter(written.str.contains(r"\d")).str.extract(rf"({UNIT})").drop_nulls()
         if units.n_unique() > 1:
             other = values.str.extract(rf"({UNIT})") != units[0]
             frame.refuse_any(name, other, f"is not in {units[0]}, as other rows are. Use one unit.")
@@ -96,12 +103,29 @@ def _decimal_mark(frame: Frame, name: str) -> str:
         pointed = holds(SHOWS_DECIMAL_MARK["."] if grouped else r"\.\d")
         frame.refuse_any(name, pointed, "has a point, where other rows have decimal commas. Use one mark.")
         return ","
-    if holds(SHOWS_DECIMAL_MARK["."]).any() or holds(POINT_CURRENCY).any():
+    if holds(SHOWS_DECIMAL_MARK["."]).any() or holds(POINT_CURRENCY).any() or _seems_grouped(frame[name], ","):
         return "."
-    # What writes 1,250 for 1.25 would write 950 as 950,000, and nothing that groups thousands writes 1250.
-    if holds(r",\d\d0").any() and holds(r"^\D*[1-9]\d{0,2}\D*$").any() and not holds(r"\d{4}").any():
-        return "."
-    return ""
+    return "," if _has_grouping_points(frame, name) else ""
+
+
+def _seems_grouped(values: pl.Series, mark: str) -> bool:
+    """What writes 1,250 for 1.25 would write 950 as 950,000, and nothing that groups thousands writes 1250."""
+    holds = values.str.contains
+    return holds(rf"[{mark}]\d\d0").any() and holds(r"^\D*[1-9]\d{0,2}\D*$").any() and not holds(r"\d{4}").any()
+
+
+def _has_grouping_points(frame: Frame, name: str) -> bool:
+    """Of a column such as 950 and 1.250. One sign that the points group thousands is a doubt, and two settle it."""
+    values, decimal = frame[name], SHOWS_DECIMAL_MARK["."]
+    pointed = values.str.contains(".", literal=True)
+    if not pointed.any() or values.head(_GLANCE).str.contains(decimal).any() or values.str.contains(decimal).any():
+        return False
+    others = [column.head(_GLANCE).drop_nulls() for column in frame.rows if column.dtype == pl.String]
+    beside_commas = any(len(other) and other.str.contains(r"^-?\d+,\d\d?$").sum() > len(other) / 2 for other in others)
+    if _seems_grouped(values, ".") != beside_commas:
+        problem = "may have thousands or decimals. Write it with no grouping, or with a fourth decimal."
+        frame.refuse_any(name, values.str.contains(r"\.\d"), problem)
+    return beside_commas
 
 
 def lists(frame: Frame, name: str, column: Column) -> tuple[Tokens, Floats]:

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from zoneinfo import available_timezones
 
-import numpy as np
 import polars as pl
 
 from clickprior.arrays import Array
@@ -114,15 +113,16 @@ def _refuse_rounded(frame: Frame, text: pl.Series, numbers: pl.Series) -> None:
     column, stored_as = text.name, frame[text.name].dtype
     if stored_as == pl.Float32:
         frame.refuse_any(column, numbers > 2**24, "has been rounded by float32. Write the times as integers.")
-    if stored_as == pl.String and text.str.contains(r"^\d[.,]?\d*[eE]").any():
+    if stored_as == pl.String and text.str.contains("+", literal=True).any():
         spreadsheet = text.str.contains(r"^\d([.,]\d+)?E\+\d+$")
         if not text.str.contains(r"^\d[.,]\d{9,}E").any():
             frame.refuse_any(column, spreadsheet, _ROUNDED)
-        if text.str.contains(r"^\d([.,]\d{1,5})?[eE]\+?(09|9|1\d)$").all():
+        if text.str.contains(r"^\d([.,]\d{1,5})?e\+\d+$").all():
             frame.refuse_any(column, text.is_not_null(), _ROUNDED)
-    long = numbers.filter(numbers.is_between(1e12, 1e14)).to_numpy()
-    if not (long[:100] % 1e7).any() and not (long % 1e7).any() and len(np.unique(long)) >= 5:
-        frame.refuse_any(column, numbers >= 1e12, _ROUNDED)
+    if (numbers.head(100) % 1e7 == 0).all():  # 1.70926E+12, once it is saved as a plain number
+        long = numbers.filter(numbers.is_between(1e12, 1e14))
+        if long.n_unique() >= 5 and (long % 1e7 == 0).all():
+            frame.refuse_any(column, numbers >= 1e12, _ROUNDED)
 
 
 def _in_named_zone(local: pl.Series, name: str, zone: str) -> pl.Series:
