@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from clickprior.cli.app import app
+from clickprior.cli import app
 from clickprior.errors import InputError
 from clickprior_training.init import sampling
 from clickprior_training.init.drafting import Hints, draft_config
@@ -90,8 +90,8 @@ def test_the_kinds_of_columns(decide):
     numbers["dashed"] = spelt("{amount:.1f}").scatter([3, 9], ["-", "#N/A"])
     lists = {"postgres": spelt("{{t{a},k{b}}}"), "numpy": spelt("[{a} {b}]"), "spark": spelt("WrappedArray({a}, {b})")}
     lists |= {"carets": spelt("{a}^{b}"), "tags": spelt("{a},{b}")}
-    ids = {"session_id": ROW // 30, "impressionId": CODE, "request_id": ROW}
-    config, doubts = decide(LOG.with_columns(**codes, **numbers, **lists, **ids))
+    unusable = {"device": spelt('{{"os": "v{a}"}}'), "session_id": ROW // 30, "impressionId": CODE, "request_id": ROW}
+    config, doubts = decide(LOG.with_columns(**codes, **numbers, **lists, **unusable))
     assert config["context"] == {
         "categories": list(codes),
         "numbers": list(numbers),

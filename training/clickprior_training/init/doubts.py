@@ -40,6 +40,8 @@ def of_times(seconds: Array, time_zone: str) -> str:
             f"Times that name no zone are read in {time_zone}. For another, set [log] time_zone, or pass --time-zone"
         )
         return f"runs to {moment(latest)}, which is ahead of the clock. {remedy}"
+    if seconds.min() == latest:
+        return "has one value, so no row comes before another"
     if not np.nan_to_num(seconds % 86_400).any():
         return "has dates but no times of day, so all of a day's rows are at midnight"
     return ""

@@ -11,6 +11,7 @@ from clickprior.errors import InputError
 from clickprior.features.calendar import hours_of_week
 from clickprior_training.init import doubts, naming
 from clickprior_training.init.naming import bare
+from clickprior_training.init.profiling import is_whole
 from clickprior_training.init.sampling import Sample
 from clickprior_training.logs import columns
 
@@ -19,7 +20,8 @@ _PAIR = re.compile(r"(.*[^a-z])?(bid|price|relevance|score|similarity|sim|e?cp[c
 _POSITION = re.compile(r"(ad|item|show|display|list|page|feed|result)?(position|pos|slot|rank)(index|idx|no|number)?")
 _BOTH = re.compile(r"user(ad|item).+|(ad|item)user.+")
 _HOUR, _WEEKDAY = re.compile(r"hour(ofday)?|hr"), re.compile(r"weekday|dayofweek|dow")
-LAST_POSITION = 200
+USUAL_POSITION = 100
+"""The most that the median may be. A feed has no last position."""
 FEWEST_REPEATS, FEWEST_CHANGES = 10, 3
 STEADY, VARYING = 0.03, 0.2
 """Shares of the changes that shuffled values would have."""
@@ -78,18 +80,26 @@ class Placer:
         if id_name is None or name not in (repeats := self._repeats[id_name]).names:
             return None
         having = repeats.having(name)
-        return _change(having[name], having[id_name])
+        change = _change(having[name], having[id_name])
+        if source == "user" and self._busiest_user and change is not None and change > STEADY:
+            others = having.where(columns.user_ids(having, id_name) != self._busiest_user)
+            return next(found for found in (_change(others[name], others[id_name]), change) if found is not None)
+        return change
+
+    @cached_property
+    def _busiest_user(self) -> str | None:
+        """It may stand for all unknown users, and then its attributes vary."""
+        found = doubts.busiest(columns.user_ids(self._frame, name), "user") if (name := self._ids["user"]) else None
+        return found.id if found else None
 
     @cached_property
     def _repeats(self) -> dict[str, Sample]:
-        """Many rows of a few ids, without those that name nobody, or a user who stands for all unknown ones."""
+        """Many rows of a few ids, without those that name nobody."""
         repeats = {}
         for source, name in self._ids.items():
             if name:
                 rows = self._frame.repeats.get(name, self._frame)
-                ids = doubts.ids_of(rows, name, source)
-                shared = doubts.busiest(columns.user_ids(self._frame, name), source) if source == "user" else None
-                repeats[name] = rows.where(ids != shared.id if shared else ids.is_not_null())
+                repeats[name] = rows.where(doubts.ids_of(rows, name, source).is_not_null())
         return repeats
 
     def is_position(self, name: str) -> bool:
@@ -99,8 +109,10 @@ class Placer:
             numbers = columns.numbers(self._frame, name)
         except InputError:
             return False
-        slots = np.unique(numbers[~np.isnan(numbers)])
-        return len(slots) > 1 and bool(np.isin(slots, np.arange(LAST_POSITION + 1)).all()) and not self._owner(name)
+        slots = numbers[~np.isnan(numbers)]
+        if len(np.unique(slots)) < 2 or not is_whole(slots) or slots.min() < 0:
+            return False
+        return bool(np.median(slots) <= USUAL_POSITION) and not self._owner(name)
 
     def repeats_the_time(self, name: str) -> bool:
         """Whether it is an hour or a weekday that the timestamp's own settles."""

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from clickprior.arrays import Array
+from clickprior.attributes.values import as_weights
 from clickprior.errors import InputError
 from clickprior_training.init import leaks, naming
 from clickprior_training.init.naming import bare, named
@@ -75,6 +76,11 @@ def profile(frame: Frame, name: str, clicked: Array | None = None) -> Profile:
             columns.texts(frame, name)
         except InputError:
             return Profile(name, left_out="it holds ids as floating-point numbers, which have lost digits")
+    if found.kind == "lists":
+        try:
+            columns.distinct(Frame(frame.file, frame.rows.head(5000)), name, lambda v: as_weights(v, found.separator))
+        except InputError:
+            return Profile(name, left_out="it is neither a list of values nor an object of weights. Unpack it in `sql`")
     if clicked is not None and named([name], naming.MODEL_OUTPUT):
         return found._replace(doubt="may be a model's output. Remove it, unless every request will have it")
     if clicked is not None and named([name], naming.IMPRESSIONS):
