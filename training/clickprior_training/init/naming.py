@@ -1,4 +1,4 @@
-"""What a column's name says about it. A pattern is matched against a `bare` name, and lists go from the most telling."""
+"""What a column's name says about it. Patterns match a `bare` name, and the most telling come first."""
 
 import re
 from collections.abc import Iterable, Sequence

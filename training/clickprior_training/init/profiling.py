@@ -158,7 +158,7 @@ def _of_text(name: str, text: pl.Series) -> Profile:
             and text.str.count_matches(r"\w \w").sum() > 1.5 * text.str.split(separator).list.len().sum()
         ):
             return Profile(name, "categories", doubt="looks like prose, so each whole text is one category")
-        if separator == "," and not text.str.contains(r"^[\[{(]|,\S").any():
+        if separator == "," and not text.str.contains(r"[\]})]$|,\S").any():
             return Profile(name, "lists", ",", doubt="is split at its commas. If each is one name, make it a category")
         return Profile(name, "lists", separator)
     if text.n_unique() > MOST_LEVELS and text.str.contains(_WITH_UNIT).all():

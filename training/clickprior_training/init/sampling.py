@@ -65,9 +65,11 @@ class _Lowest:
         self._highest: float | None = None
 
     def add(self, rows: pl.DataFrame) -> None:
-        self._held.append(rows if self._highest is None else rows.filter(pl.col(self._column) <= self._highest))
+        if self._highest is not None:
+            rows = _copied(rows.filter(pl.col(self._column) <= self._highest))
+        self._held.append(rows)
         if sum(map(len, self._held)) > 1.25 * self._size or len(self._held) > 100:
-            self._held = [self._lowest()]
+            self._held = [_copied(self._lowest())]
 
     def _lowest(self) -> pl.DataFrame:
         rows = pl.concat(self._held, how="diagonal_relaxed").filter(self._admitted)
@@ -78,6 +80,11 @@ class _Lowest:
 
     def rows(self) -> pl.DataFrame:
         return self._lowest().sort(_ROW).drop(_ROW, _DRAW, _ID_DRAW, strict=False)
+
+
+def _copied(rows: pl.DataFrame) -> pl.DataFrame:
+    """Text that is picked from a frame would keep all of that frame's text in memory."""
+    return rows.with_columns(pl.Series(text.name, text.to_arrow()) for text in rows.select(pl.col(pl.String)))
 
 
 def sample(files: Iterable[File], ids_among: Callable[[list[str]], Iterable[str]] = lambda _: ()) -> Sample:
