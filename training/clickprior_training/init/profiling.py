@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from clickprior.arrays import Array
+from clickprior.attributes.values import as_weights
 from clickprior.errors import InputError
 from clickprior_training.init import leaks, naming
 from clickprior_training.init.naming import bare, named
@@ -75,6 +76,11 @@ def profile(frame: Frame, name: str, clicked: Array | None = None) -> Profile:
             columns.texts(frame, name)
         except InputError:
             return Profile(name, left_out="it holds ids as floating-point numbers, which have lost digits")
+    if found.kind == "lists":
+        try:
+            columns.distinct(Frame(frame.file, frame.rows.head(5000)), name, lambda v: as_weights(v, found.separator))
+        except InputError:
+            return Profile(name, left_out="it is neither a list of values nor an object of weights. Unpack it in `sql`")
     if clicked is not None and named([name], naming.MODEL_OUTPUT):
         return found._replace(doubt="may be a model's output. Remove it, unless every request will have it")
     if clicked is not None and named([name], naming.IMPRESSIONS):
@@ -152,7 +158,7 @@ def _of_text(name: str, text: pl.Series) -> Profile:
             and text.str.count_matches(r"\w \w").sum() > 1.5 * text.str.split(separator).list.len().sum()
         ):
             return Profile(name, "categories", doubt="looks like prose, so each whole text is one category")
-        if separator == "," and not text.str.contains(r"^[\[{(]|,\S").any():
+        if separator == "," and not text.str.contains(r"[\]})]$|,\S").any():
             return Profile(name, "lists", ",", doubt="is split at its commas. If each is one name, make it a category")
         return Profile(name, "lists", separator)
     if text.n_unique() > MOST_LEVELS and text.str.contains(_WITH_UNIT).all():
