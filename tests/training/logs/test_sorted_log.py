@@ -1,6 +1,6 @@
 """Sorting a log that is longer than one run."""
 
-import errno
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -28,10 +28,8 @@ def test_equal_times_keep_their_order_across_runs(reader, monkeypatch):
     assert rows.number.tolist() == rows.viewer.numbers[:, 0].tolist() == np.argsort(TIMES, kind="stable").tolist()
 
 
-def test_a_full_scratch_disk_is_named(reader, monkeypatch):
-    def save(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(np, "save", save)
+def test_a_full_scratch_disk_is_named(reader, monkeypatch, tmp_path):
+    (tmp_path / "1.npy").symlink_to("/dev/full")
+    monkeypatch.setattr(sorted_log, "TemporaryDirectory", lambda prefix: SimpleNamespace(name=tmp_path))
     with pytest.raises(InputError, match=r"the scratch disk is full.*TMPDIR"):
         SortedLog(reader)

@@ -54,7 +54,10 @@ class SortedLog:
         for index, part in enumerate(parts):
             packed[f"f{index}"] = part
         self._written += 1
-        np.save(path := self.scratch / f"{self._written}.npy", packed)
+        path = self.scratch / f"{self._written}.npy"
+        with path.open("wb") as stream:  # np.save would not say that a write failed because the disk is full
+            np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(packed))
+            stream.write(packed.view(np.uint8).data)
         return path, len(packed)
 
     def _merge(self, progress: Progress) -> None:
