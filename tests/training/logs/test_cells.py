@@ -116,6 +116,11 @@ def test_a_zone_name_needs_its_place_and_settles_the_repeated_hour(pattern):
             Clock(pattern, zone).seconds(times, "x")
 
 
+def test_standard_time_kept_in_summer():
+    times = frame(["2024-07-01 04:00 PST", "2024-07-01 05:00 PDT", "2024-07-01 12:00 UTC"])
+    assert len(set(Clock(None, PACIFIC).seconds(times, "x"))) == 1
+
+
 def test_local_times_that_the_clocks_skip_or_repeat():
     seconds = Clock(None, PACIFIC).seconds(frame(["10 Mar 2024 02:30", "2024-11-03 01:30"]), "x")
     assert [f"{datetime.fromtimestamp(one, UTC):%H:%M}" for one in seconds] == ["10:30", "08:30"]

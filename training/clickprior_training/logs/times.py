@@ -79,7 +79,7 @@ class Clock:
         for name in written.zones.filter(written.local.is_not_null()).drop_nulls().unique(maintain_order=True):
             named, in_zone = written.zones.eq_missing(name), _in_named_zone(written.local, name, self._zone)
             problem = (
-                f"is in the zone {name!r}, which is not what {self._zone} is called at that time. Set [log] time_zone, "
+                f"is in the zone {name!r}, which is no name of {self._zone}. Set [log] time_zone, "
                 'or init\'s --time-zone, to the place, such as "America/Los_Angeles", or write offsets.'
             )
             frame.refuse_any(column, named & written.local.is_not_null() & in_zone.is_null(), problem)
@@ -133,11 +133,13 @@ def _in_named_zone(local: pl.Series, name: str, zone: str) -> pl.Series:
         return _epoch(local, "UTC") - int(f"{offset[1]}1") * (3600 * int(offset[2]) + 60 * int(offset[3] or 0))
     if "/" in name and name in _zone_names():
         return _epoch(local, name)
-    first, second = (
-        local.dt.replace_time_zone(zone, ambiguous=which, non_existent="null") for which in ("earliest", "latest")
-    )
-    called = [pl.when(times.dt.to_string("%Z") == name).then(times) for times in (first, second)]
-    return _epoch(pl.select(pl.coalesce(called)).to_series(), zone)
+    seconds = pl.repeat(None, len(local), dtype=pl.Float64, eager=True)
+    for days_ago in (0, 91, 182, 273):  # some logs keep to PST all year
+        ago = timedelta(days=days_ago)
+        then = (local - ago).dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        called = (then.dt.to_string("%Z") == name).fill_null(False)
+        seconds = seconds.fill_null(_epoch(then, zone).set(~called, None) + ago.total_seconds())
+    return seconds
 
 
 def _epoch(times: pl.Series, zone: str) -> pl.Series:
