@@ -47,6 +47,8 @@ def test_the_label_is_what_is_named_like_the_outcome(decide):
     assert config["log"]["label"] == "tapped" and "read as 0" in doubts["tapped"]
     with pytest.raises(InputError, match=r"click_status.*--label"):
         decide(log.with_columns(click_status=np.array(["ignored", "opened"])[CLICKED]))
+    config, doubts = decide(log.with_columns(clicks=CODE, label=CLICKED))
+    assert config["log"]["label"] == "label" and "'clicks' may be it" in doubts["label"]
     assert "only because" in decide(log)[1]["is_mobile"]
 
 

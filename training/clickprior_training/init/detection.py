@@ -46,20 +46,25 @@ def _is_binary(log: Sample, name: str) -> bool:
 
 def find_label(log: Sample, headerless: bool) -> Found:
     """A column is taken only for being binary if no other is named like the outcome."""
-    if clicks := named(log.names, naming.CLICK):
-        return Found(clicks[0], f"could give way to {clicks[1]!r}. If so, pass --label" if clicks[1:] else "")
-    outcomes = named(log.names, naming.OUTCOME)
+    clicks, outcomes = named(log.names, naming.CLICK), named(log.names, naming.OUTCOME)
     binary = [name for name in outcomes or log.names if _is_binary(log, name)]
-    if len(binary) == 1 and not outcomes:
-        return Found(binary[0], "is the label only because no other column is binary. If it is not, pass --label")
+    plain = named(binary, naming.OUTCOME[:1])
+    # Beside a `label`, a count of clicks is more likely to be of earlier ones.
+    if best := [*named(clicks, naming.CLICK[:1]), *plain, *clicks]:
+        return _before(best[0], best)
+    if outcomes and binary:
+        return _before(binary[0], outcomes)
     if len(binary) == 1:
-        return Found(binary[0])
-    if plain := named(binary, naming.OUTCOME[:1]):
-        return Found(plain[0], f"is one of {binary} that could be the label. For another, pass --label")
+        return Found(binary[0], "is the label only because no other column is binary. If it is not, pass --label")
     unnamed = " It has no header, so its columns are called column_1, column_2 and so on." if headerless else ""
     raise InputError(
         f"{log.file.path}: cannot tell which of {binary or outcomes or log.names} is the label. Pass --label.{unnamed}"
     )
+
+
+def _before(label: str, others: list[str]) -> Found:
+    rival = next((name for name in others if name != label), None)
+    return Found(label, f"is taken for the label, but {rival!r} may be it. If so, pass --label" if rival else "")
 
 
 def find_impressions(log: Sample, label: str) -> Found | None:

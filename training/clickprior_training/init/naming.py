@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 CLICK = ["(is|was|has|did)?click(ed)?", "(n|num|total|ad|link)?clicks|(click|clk)(count|cnt)"]
 OUTCOME = [
     "(is)?clk|label|target|y|outcome",
-    "(?!.*(time|stamp|date|id$|url$|edat$|clickts$)).*click.*",
+    "(?!.*(no[nt]?click|prev|last|past|before|time|stamp|date|id$|url$|edat$|clickts$)).*click.*",
     "(is|was|has|did)?(liked?|tap(ped)?|attributed|converted|conversion|engaged|opened|installed|response|reward)",
 ]
 IMPRESSIONS = ["(n|num|total|ad)?(impressions|imps|imprs?)|(impressions?|imps?|show|view)(count|cnt)"]
@@ -32,7 +32,7 @@ MAYBE_PASSING_ID = [*REQUEST_ID, "session|(imp|sess|visit|event|click|display|bi
 REACTION = [
     "(is|has|did)(liked?|follow(ed)?|comment(ed)?|forward(ed)?|shared?|hated?|profileenter|installed|purchased?)",
     ".*(stay|dwell|watch|play|view)(time|seconds|ms|duration).*|.*(conver(ted|sion)|longview)|revenue|purchased|rating",
-    "click(ed)?(at|time|ts|timestamp)",
+    "click(ed)?(at|time|ts|timestamp)|(pay(ing)?|win(ning)?|clearing)price|no[nt]?(clk|click(ed)?)",
 ]
 TOTAL = [".*(spen[dt]|cost|conversions|clicks|reach|revenue|installs|purchases)|ctr|cvr|cp[acm]|click(through)?rate"]
 MODEL_OUTPUT = ["(p|e|pred|predicted)ctr|prediction|prob(ability)?|(logging|action)prob"]

@@ -153,9 +153,8 @@ def _of_text(name: str, text: pl.Series) -> Profile:
     if text.str.contains(_THOUSANDS).all() and (either := _either(text)):
         return Profile(name, "lists", ",", doubt=f"{either} a list. For a number, write it without grouping")
     if separator := _separator(text):
-        if (
-            separator != " "
-            and text.str.count_matches(r"\w \w").sum() > 1.5 * text.str.split(separator).list.len().sum()
+        if separator != " " and text.str.count_matches(r"\w \w").sum() > 1.5 * float(
+            text.str.split(separator).list.len().sum()
         ):
             return Profile(name, "categories", doubt="looks like prose, so each whole text is one category")
         if separator == "," and not text.str.contains(r"[\]})]$|,\S").any():
