@@ -52,7 +52,11 @@ def test_an_untidy_export_becomes_a_config_that_trains(export, tmp_path):
     )
     assert (config.user.categories, config.context.categories) == (["country"], ["browser"])
     assert (config.ad.numbers, config.ad.lists) == (["price"], {"keywords": "|"})
-    for comment in ('"row": it is a row id', '"request": it is a row id', '"seconds_on_page": it gives the label away'):
+    for comment in (
+        '"row": it is a row id',
+        '"request": it is the id of',
+        '"seconds_on_page": it gives the label away',
+    ):
         assert comment in text
     assert train(config, ModelStore(str(tmp_path / "models"))).metrics.slices["all"].auc < 0.65
 
