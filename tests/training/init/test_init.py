@@ -34,7 +34,7 @@ def export():
 
 
 def drafted(path, **hints):
-    text = draft_config(str(path), path.parent, Hints(**hints))
+    text = draft_config(str(path), path.parent, Hints(**hints)).text
     (path.parent / "c.toml").write_text(text)
     return read_config(path.parent / "c.toml"), text
 
@@ -52,13 +52,17 @@ def test_an_untidy_export_becomes_a_config_that_trains(export, tmp_path):
     )
     assert (config.user.categories, config.context.categories) == (["country"], ["browser"])
     assert (config.ad.numbers, config.ad.lists) == (["price"], {"keywords": "|"})
-    for comment in ('"row": it is a row id', '"request": it is a row id', '"seconds_on_page": it gives the label away'):
+    for comment in (
+        '"row": it is a row id',
+        '"request": it is the id of',
+        '"seconds_on_page": it gives the label away',
+    ):
         assert comment in text
     assert train(config, ModelStore(str(tmp_path / "models"))).metrics.slices["all"].auc < 0.65
 
 
 def test_amounts_with_a_unit_are_pointed_out(export, tmp_path):
-    export.with_columns(price="$" + pl.col("price").round(2).cast(pl.String)).write_csv(tmp_path / "log.csv")
+    export.with_columns(price=pl.col("price").round(2).cast(pl.String) + " kg").write_csv(tmp_path / "log.csv")
     config, text = drafted(tmp_path / "log.csv")
     assert "price" in config.ad.categories and text.count("looks like amounts") == 1
 
