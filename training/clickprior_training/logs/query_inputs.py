@@ -21,6 +21,7 @@ _DEFAULTS = {
 _NAMING = {"columns", "names", "column_names"}
 _TYPING = {"columns", "types", "dtypes", "column_types", "all_varchar", "auto_type_candidates"}
 _DELIMITER = re.compile(r"[,;|\t]")
+_ARCHIVE = re.compile(r"(.*\.(?:zip|tar|tgz|tar\.\w+))(::|$)", re.IGNORECASE)
 _ID = re.compile(r"(^|[\W_])(id|ID|Id)$|[a-z](Id|ID)$")
 _GUESSED_IN_JSON = re.compile(r"\b(UUID|JSON|DATE|TIME(STAMP\w*)?( WITH TIME ZONE)?)(?=[,)\[]|$)")
 
@@ -41,6 +42,8 @@ _TESTS = _NUMBERS | _TIMES
 
 def arguments(connection: DuckDBPyConnection, query: QueryText, read: Read, files: list[str]) -> str:
     """What takes the place of the call's patterns. The query's own options win."""
+    if archive := next(filter(None, map(_ARCHIVE.match, files)), None):
+        raise InputError(f"{archive[1]}: a query cannot read an archive. Unpack it; .gz and .zst files may stay.")
     own = read.options | ({"header", "union_by_name"} if read.options & _NAMING else set())
     defaults = [f"{name} = {value}" for name, value in _DEFAULTS[read.format].items() if name not in own]
 
