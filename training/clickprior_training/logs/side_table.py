@@ -19,29 +19,37 @@ class SideTable:
 
     def __init__(self, path: str, id_name: str, id_column: Column, wanted: Collection[str]) -> None:
         files = [File(found, [id_name, *wanted]) for found in find_files([path])]
-        if not files[0].spelling(id_name):
-            known = files[0].names[:60]
-            raise InputError(f"{path}: has no column {id_name!r} to join on. Set `table_id` to its id among {known}.")
+        files = [file for file in files if not file.is_empty]
+        for file in files:
+            if not file.spelling(id_name):
+                remedy = f"Set `table_id` to its id among {file.names[:60]}."
+                raise InputError(f"{file.path}: has no column {id_name!r} to join on. {remedy}")
         self.path, self.id_name = path, id_name
-        self.names = [name for name in wanted if files[0].spelling(name)]
-        frames = [frame for file in files for frame in file.frames({id_name, *self.names})]
+        self.names = [name for name in wanted if any(file.spelling(name) for file in files)]
+        frames = [frame for file in files for frame in file.frames({id_name, *filter(file.spelling, self.names)})]
         if not frames:
             raise InputError(f"{path}: has no rows.")
-        ids = np.concatenate([columns.tokens(frame, id_name, id_column) for frame in frames])
-        whole = Frame(files[0], pl.concat([frame.rows for frame in frames], how="diagonal_relaxed"))
-        whole.refuse_any(id_name, ids == id_column.token(None), "is no id. Give the row one, or remove it.")
-        distinct, firsts, groups = np.unique(ids, return_index=True, return_inverse=True)
-        if len(distinct) < len(ids):
-            self._refuse_conflicts(whole, id_name, firsts[groups])
-        self.frame = Frame(files[0], pl.concat([whole.rows.clear(1), whole.rows[firsts]]))
+        tokens = [columns.tokens(frame, id_name, id_column) for frame in frames]
+        for frame, own in zip(frames, tokens, strict=True):
+            frame.refuse_any(id_name, own == id_column.token(None), "is no id. Give the row one, or remove it.")
+        whole = pl.concat([frame.rows for frame in frames], how="diagonal_relaxed")
+        whole = whole.with_columns(pl.lit(None, pl.String).alias(n) for n in self.names if n not in whole.columns)
+        distinct, firsts, groups = np.unique(np.concatenate(tokens), return_index=True, return_inverse=True)
+        if len(distinct) < whole.height:
+            self._refuse_conflicts(whole, frames, firsts[groups])
+        self.frame = Frame(files[0], pl.concat([whole.clear(1), whole[firsts]]))
         self._index = Vocabulary.of(distinct, np.arange(1, len(distinct) + 1))
 
-    def _refuse_conflicts(self, whole: Frame, id_name: str, firsts: Array) -> None:
+    def _refuse_conflicts(self, whole: pl.DataFrame, frames: list[Frame], firsts: Array) -> None:
+        ends = np.cumsum([frame.rows.height for frame in frames])
         for name in self.names:
             for row in whole[name].ne_missing(whole[name].gather(firsts)).arg_true():
-                if as_text(whole[name][row]) != as_text(whole[name][int(firsts[row])]):
-                    earlier = f"{whole.file.unit} {whole[LINE][int(firsts[row])]}"
-                    whole.refuse(id_name, row, f"repeats {earlier} with another {name!r}. Keep one of the two rows.")
+                first = int(firsts[row])
+                if as_text(whole[name][row]) != as_text(whole[name][first]):
+                    file, other = (frames[index].file for index in np.searchsorted(ends, [row, first], "right"))
+                    earlier = f"{other.unit} {whole[LINE][first]}" + ("" if other is file else f" of {other.path}")
+                    problem = f"repeats {earlier} with another {name!r}. Keep one of the two rows."
+                    Frame(file, whole).refuse(self.id_name, row, problem)
 
     def rows(self, ids: Tokens) -> Array:
         return self._index.rows(ids)
