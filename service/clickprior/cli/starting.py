@@ -9,7 +9,7 @@ from clickprior.errors import InputError
 
 
 def init(
-    log: Annotated[str, typer.Argument(help="A CSV, TSV, JSON Lines or Parquet file, compressed or not, or a glob.")],
+    log: Annotated[str, typer.Argument(help="A CSV, JSON, Parquet or Excel file, an archive, a folder or a glob.")],
     out: Annotated[Path, typer.Option(help="The config to write.")] = Path("clickprior.toml"),
     label: Annotated[str | None, typer.Option(help="The column that says whether it was clicked.")] = None,
     time: Annotated[str | None, typer.Option(help="The column of the impression's time.")] = None,
