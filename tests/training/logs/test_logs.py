@@ -136,7 +136,7 @@ REFUSED = {
     "two compact forms": (text(time=lambda _: "20100112"), "line 2, column 'time'.*two ways"),
     "spreadsheet days": (text(time=lambda seconds: seconds / 86400 + 25569), "line 2.*spreadsheet"),
     "no time": (text(time=lambda seconds: seconds if seconds < 1413856800 else ""), "line 4, column 'time'"),
-    "far future": (text(time=lambda seconds: seconds if seconds < 1413856800 else 4e9), "2096-10-02.*future"),
+    "far future": (text(time=lambda seconds: seconds if seconds < 1413856800 else 4e9), "in the future.*time_zone"),
     "odd label": (text(click=lambda click: click or 0.5), "line 3, column 'click': '0.5' is not a label"),
     "no label": (text() + "1413856801,9,a,1,b,\n", "line 5, column 'click': an empty value"),
     "three labels": (text() + "1413856801,9,a,1,b,-1\n", "both 0 and -1"),

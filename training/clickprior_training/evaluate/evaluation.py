@@ -78,7 +78,7 @@ class Metrics(BaseModel):
 
 def measure(predictions: Predictions) -> Slice:
     predictions = take(predictions, predictions.weight > 0)
-    impressions, clicks = predictions.weight.sum(), predictions.weight @ predictions.label
+    impressions, clicks = predictions.weight.sum(), float(predictions.weight @ predictions.label)
     result = Slice(rows=len(predictions.label), impressions=round(impressions), clicks=round(clicks))
     if not result.rows:
         return result.model_copy(update={"note": "no rows"})

@@ -41,7 +41,7 @@ def judge(candidate: Predictions, live: Predictions, *, aggregated: bool = False
     weight = candidate.weight / candidate.weight.sum()
     trials = candidate.weight if aggregated else (weight > 0).astype(float)
     squared_weight = weight**2 / trials.clip(1)
-    clicks = round(trials @ candidate.label)
+    clicks = round(float(trials @ candidate.label))
     found = Judgement(float(weight @ candidate.losses), float(weight @ live.losses), clicks=clicks)
     if not np.isfinite(candidate.probability).all():
         return found._replace(refusals=("some of the candidate's scores are not finite.",))

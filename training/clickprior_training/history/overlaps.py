@@ -105,8 +105,10 @@ def _twins(log: StagedLog, history: History) -> Iterator[pl.DataFrame]:
         near = history.rows().filter(pl.col("time").is_between(first, last))
         old = near.select(*matching.ALIKE, *OBJECTS, *KEY, "id", "source", "day", "weight", "position").collect()
         old = old.join(taken, on=KEY, how="anti").sort(*ORDER)
-        alike = map(_by_all_attributes, (new, old)) if log.is_aggregated else (new, old)
-        found = matching.pairs(*alike, may_differ=(old["id"].is_not_null() | old["user_id"].is_not_null()).to_numpy())
+        new_alike, old_alike = map(_by_all_attributes, (new, old)) if log.is_aggregated else (new, old)
+        found = matching.pairs(
+            new_alike, old_alike, (old["id"].is_not_null() | old["user_id"].is_not_null()).to_numpy()
+        )
         new, old = new[found.new], old[found.old]
         taken = pl.concat([taken, old.select(*KEY, "time")]).filter(pl.col("time") >= last - 2 * TOLERANCE_SECONDS)
         newly_clicked = pl.col("click_time").is_null() & new["click_time"].is_not_null()

@@ -55,7 +55,7 @@ class LogReader:
             else:
                 yield frame, self._rows(frame, self._labels.read(frame, log.label) == 1, np.ones(frame.rows.height))
         if not count:
-            raise InputError(f"{', '.join(log.paths)}: has no rows.")
+            raise InputError(f"{log.name}: has no rows.")
         count += sum(map(np.count_nonzero, self.repeats))
         for source, unmatched in self._unmatched.items():
             problem = f"{unmatched:,} of {count:,} rows have a {source} id that {self.tables[source].path} lacks"
