@@ -102,7 +102,7 @@ class JsonObjects:
             valid = objects["object"].str.starts_with("{")
             if valid.all():
                 try:
-                    return table.select(expression).pl()
+                    return pl.DataFrame(table.select(expression).pl())
                 except duckdb.InvalidInputException:
                     valid = table.select("json_valid(object)").pl().to_series()
                     if valid.all():
