@@ -8,10 +8,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+import xlsxwriter
 
 from clickprior.attributes.fields import Column
 from clickprior.errors import InputError
+from clickprior_training.config import parse_config
 from clickprior_training.logs.files import LINE, File, find_files
+from clickprior_training.logs.named_columns import NamedColumns
 from clickprior_training.logs.side_table import SideTable
 
 
@@ -87,3 +90,30 @@ def test_the_parts_of_a_side_table_may_differ(tmp_path):
     write(tmp_path, {"0.csv": "id,a\n1,x\n", "1.csv": "id,a,b\n2,y,z\n"})
     table = SideTable(str(tmp_path), "id", Column("ad", "id"), ["a", "b"])
     assert set(table.frame.rows.select("a", "b").rows()[1:]) == {("x", None), ("y", "z")}
+
+
+def test_a_stray_byte_does_not_garble_the_other_accents(tmp_path):
+    (tmp_path / "log.csv").write_bytes("city,n\nKöln,1\nMálaga,2\n".encode() + b"Orl\xe9ans,3\n")
+    with pytest.raises(InputError, match="mixes UTF-8"):
+        File(str(tmp_path / "log.csv"))
+
+
+def test_a_side_table_may_list_the_all_zero_id(tmp_path):
+    (tmp_path / "users.csv").write_text(f"id,age\n{uuid.UUID(int=0)},1\nu1,2\n")
+    table = SideTable(str(tmp_path / "users.csv"), "id", Column("user", "id"), ["age"])
+    assert table.frame["age"].to_list() == [None, "2"]
+
+
+def test_kept_columns_have_every_row_of_every_part(tmp_path):
+    write(tmp_path, {"1.csv": "ad,click\na,1\nb,\n", "2.csv": "ad,click,new\nc,,x\n"})
+    config = parse_config({"log": {"path": str(tmp_path), "label": "click"}, "ad": {"id": "ad"}})
+    kept = [row for frame in NamedColumns(config, ["ad", "new"]).frames() for row in frame.rows["ad", "new"].rows()]
+    assert kept == [("a", None), ("b", None), ("c", "x")]
+
+
+def test_a_workbook_gives_the_sheet_with_the_expected_names(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "log.xlsx") as book:
+        pl.DataFrame({"note": list("abcde")}).write_excel(book, "notes")
+        pl.DataFrame({"ad": ["007", "é"], "click": [1, 0]}).write_excel(book, "rows")
+    (frame,) = File(str(tmp_path / "log.xlsx"), ["ad", "click"]).frames(["ad", "click"])
+    assert frame.rows["ad", "click"].rows() == [("007", "1"), ("é", "0")]

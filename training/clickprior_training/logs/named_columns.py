@@ -43,13 +43,16 @@ class NamedColumns:
         for source, party in parties.items():
             if party.table and party.id and name not in ids:
                 own_name, id_name = name.removeprefix(f"{source}."), party.table_id or party.id
-                searched.append(File(find_files([party.table])[0], [id_name, own_name]))
-                if searched[-1].spelling(own_name):
+                parts = [File(path, [id_name, own_name]) for path in find_files([party.table])]
+                searched.append(parts[0])
+                if any(part.spelling(own_name) for part in parts):
                     table = SideTable(party.table, id_name, Column(source, "id"), [own_name])
                     found.append(Tabled(table, own_name, source, party.id))
         if len(found) == 1:
             return found[0]
-        if found and not all(file.spelling(name) for file in self._files):
+        if any(file.spelling(name) for file in self._files):
+            return None
+        if found:
             raise InputError(f"Both side tables have a column {name!r}. Write 'user.{name}' or 'ad.{name}'.")
         for file in self._files:
             file.require(name, *searched)
@@ -60,13 +63,11 @@ class NamedColumns:
         ids = [tabled.log_id for tabled in self._tabled.values()]
         for file in self._files:
             own = [name for name in self.names if file.spelling(name)]
-            for whole in file.frames({self._label, *ids, *own}):
-                frame = Frame(file, whole.rows.filter(whole[self._label].is_not_null()))  # the others are blank
-                if frame.rows.height:
-                    yield Frame(file, pl.DataFrame([frame[LINE], *(self._values(frame, n) for n in self.names)]))
+            for frame in file.frames({self._label, *ids, *own}):
+                yield Frame(file, pl.DataFrame([frame[LINE], *(self._values(frame, n) for n in self.names)]))
 
     def _values(self, frame: Frame, name: str) -> pl.Series:
         if name not in self._tabled:
-            return frame[name]
+            return frame[name] if name in frame.names else pl.Series(name, [None] * frame.rows.height)
         tabled = self._tabled[name].values(frame).alias(name)
         return frame[name].fill_null(tabled) if name in frame.names else tabled

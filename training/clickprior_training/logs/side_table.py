@@ -29,9 +29,8 @@ class SideTable:
         frames = [frame for file in files for frame in file.frames({id_name, *filter(file.spelling, self.names)})]
         if not frames:
             raise InputError(f"{path}: has no rows.")
+        frames = [_identified(frame, id_name, id_column) for frame in frames]
         tokens = [columns.tokens(frame, id_name, id_column) for frame in frames]
-        for frame, own in zip(frames, tokens, strict=True):
-            frame.refuse_any(id_name, own == id_column.token(None), "is no id. Give the row one, or remove it.")
         whole = pl.concat([frame.rows for frame in frames], how="diagonal_relaxed")
         whole = whole.with_columns(pl.lit(None, pl.String).alias(n) for n in self.names if n not in whole.columns)
         distinct, firsts, groups = np.unique(np.concatenate(tokens), return_index=True, return_inverse=True)
@@ -53,3 +52,9 @@ class SideTable:
 
     def rows(self, ids: Tokens) -> Array:
         return self._index.rows(ids)
+
+
+def _identified(frame: Frame, id_name: str, id_column: Column) -> Frame:
+    """Without the row of the all-zero advertising id, which is no user's."""
+    frame.refuse_any(id_name, columns.texts(frame, id_name).is_null(), "is no id. Give the row one, or remove it.")
+    return Frame(frame.file, frame.rows.filter(columns.tokens(frame, id_name, id_column) != id_column.token(None)))

@@ -31,6 +31,8 @@ class Text:
         )
         possible = [name for name in _ENCODINGS if any(name in match.could_be_from_charset for match in matches)]
         self.path, self._encoding = path, possible[0] if possible else "utf_8"
+        if self._encoding == "cp1252" and _is_mostly_utf8(head):
+            raise InputError(f"{path}: mixes UTF-8 with other bytes, so it is damaged or joined. Save it as UTF-8.")
         self.head = head.decode(self._encoding, "ignore" if possible else "strict").removeprefix("\ufeff")
         if "\0" in self.head[:1000]:
             raise InputError(f"{path}: is not text, Parquet or a workbook. Save it as one, or as CSV in UTF-8.")
@@ -55,6 +57,12 @@ class Text:
                 text = text.replace("\n\ufeff", "\n").removeprefix("\ufeff")  # where files were joined
                 yield Block(line, text if text.endswith("\n") else text + "\n")
                 line += text.count("\n")
+
+
+def _is_mostly_utf8(content: bytes) -> bool:
+    """Read as Windows-1252 for the sake of a stray byte, all its other accents would be garbled."""
+    text = content.decode("utf_8", "replace")
+    return len(text) - len(text.encode("ascii", "ignore")) >= 2 * text.count("\ufffd")
 
 
 def _to_closing_quote(stream: TextIO) -> str:
