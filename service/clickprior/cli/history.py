@@ -62,6 +62,8 @@ def _described(done: "Backfilled") -> list[str]:
         lines.append(f"Counted {log.new_rows:,} new rows of the log, and passed over {log.known_rows:,}.")
         if log.late_clicks:
             lines.append(f"Added {log.late_clicks:,} late clicks to rows that the history had.")
+        if log.restated_rows:
+            lines.append(f"Took the report's new counts for {log.restated_rows:,} rows that the history had.")
     lines.append(f"Moved {done.folded_impressions:,} impressions from the event log to the history.")
     if done.synced.new_keys:
         lines.append(f"Filled in the past of these new keys: {', '.join(map(describe, done.synced.new_keys))}.")
@@ -107,7 +109,7 @@ def status(settings: Settings) -> None:
         "Impressions": f"{held.impressions:,}, of which {held.from_events:,} came as events",
         "Clicks": f"{held.clicks:,}",
         "Period": f"{_moment(held.first_time)} to {_moment(held.last_time)}" if held.impressions else "none",
-        "Pruned": f"{held.pruned_rows:,} more impressions, from before {_moment(held.pruned_before)}"
+        "Pruned": f"{held.pruned_rows:,} more rows, from before {_moment(held.pruned_before)}"
         if held.pruned_rows
         else "nothing",
         "Erased users": f"{held.erased_users:,}",

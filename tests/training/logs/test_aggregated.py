@@ -14,6 +14,7 @@ from clickprior_training.backfill import backfill
 from clickprior_training.config import parse_config
 from clickprior_training.evaluate import gate
 from clickprior_training.evaluate.evaluation import Predictions, measure
+from clickprior_training.history.status import status
 from clickprior_training.logs.aggregated import pooled
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.predict import predict
@@ -57,6 +58,17 @@ def test_the_store_has_every_impression_and_follows_a_later_report(tmp_path):
     assert totals(settings) == (1060, 21)
     backfill(report(tmp_path, shown=[1200, 60, 10], clicks=[25, 2, 1]), settings)
     assert totals(settings) == (1270, 28)
+    backfill(report(tmp_path, shown=[1200, 60, 10], clicks=[25, 0, 1]), settings)
+    assert totals(settings) == (1270, 26) == status(settings)[:2]
+
+
+def test_a_restated_row_is_not_counted_twice_though_a_field_has_moved(tmp_path):
+    settings, columns = settings_in(tmp_path), {"time": THEN + np.arange(20), "ad": "a", "shown": 100, "clicks": 1}
+    backfill(config_for(tmp_path, **columns, site=["s"] * 20), settings)
+    backfill(config_for(tmp_path, **columns, site=["s"] * 19 + ["t"]), settings)
+    assert totals(settings) == (2000, 20)
+    with pytest.raises(InputError, match="--overlap"):
+        backfill(config_for(tmp_path, **columns, site=["another"] * 20), settings)
 
 
 def test_metrics_and_the_gate_see_single_impressions():

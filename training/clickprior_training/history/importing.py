@@ -40,6 +40,7 @@ class Imported(NamedTuple):
     new_rows: int
     known_rows: int
     late_clicks: int = 0  # on known rows
+    restated_rows: int = 0  # of an aggregated log
 
 
 def fingerprint(config: Config) -> str:
@@ -116,4 +117,5 @@ def _commit(
 
     with progress("Importing", None) as advance:
         history.commit(added(), Edit(groups, edited), marks)
-    return Imported(new_rows, log.read - new_rows, late_clicks)
+    restated_rows = changes.select(pl.col("weight").count()).collect().item() if log.is_aggregated else 0
+    return Imported(new_rows, log.read - new_rows, late_clicks, restated_rows)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
+from clickprior.arrays import Array
 from clickprior.errors import InputError
 from clickprior.schemas import in_utc
 from clickprior_training.history import matching
@@ -44,7 +45,7 @@ def ambiguous(period: Period) -> InputError:
 
 @dataclass
 class Overlap:
-    twins: pl.LazyFrame  # each pair: the log's `new_row`, the history's key and `day`, and what the log adds to it
+    twins: pl.LazyFrame  # each pair: the log's `new_row`, the history's key and `day`, and what the log changes
     skipped: pl.Expr  # of the log's other rows
 
 
@@ -65,12 +66,14 @@ def overlap_of(log: StagedLog, history: History, choice: Choice | None) -> Overl
     periods = [own for own in imported_periods(history) if own.first <= last and own.last >= first]
     new = log.rows().join(twins.filter(from_event), left_on="row", right_on="new_row", how="anti")
     smaller = min(_size(new.filter(during(periods))), _size(old.filter(~from_event, during([Period(first, last, 0)]))))
-    if _size(twins.filter(~from_event)) >= SAME_EXPORT * smaller and (smaller or not periods):
+    if _size(twins.filter(~from_event, pl.col("new_row").is_not_null())) >= SAME_EXPORT * smaller and (
+        smaller or not periods
+    ):
         return Overlap(twins, pl.lit(False))
     if choice == "skip":
         return Overlap(twins, during(periods))
     for period in periods if choice is None else []:
-        if _size(new.filter(during([period], "none"))):
+        if _size(new.filter(during([period], "both" if log.is_aggregated else "none"))):
             raise ambiguous(period)
     return Overlap(twins.filter(from_event), pl.lit(False))
 
@@ -97,6 +100,12 @@ def _by_all_attributes(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(ad_id=pl.concat_str(*parts, separator="\0", ignore_nulls=True))
 
 
+def _withdrawn(new: pl.DataFrame, old: pl.DataFrame, paired: Array) -> pl.DataFrame:
+    """A report is the whole truth about each time, user and ad that it has. Other imported rows of those are gone."""
+    rest = old.filter(~pl.int_range(pl.len()).is_in(paired), pl.col("source") != EVENTS, pl.col("weight") > 0)
+    return rest.join(new, on=["time", "user_id", "ad_id"], how="semi", nulls_equal=True)
+
+
 def _twins(log: StagedLog, history: History) -> Iterator[pl.DataFrame]:
     """A slice at a time. Its margins reach into its neighbours', so the rows that those took are left out."""
     taken = pl.DataFrame(schema=dict.fromkeys([*KEY, "time"], pl.Int64) | {"time": pl.Float64})
@@ -109,11 +118,12 @@ def _twins(log: StagedLog, history: History) -> Iterator[pl.DataFrame]:
         found = matching.pairs(
             new_alike, old_alike, (old["id"].is_not_null() | old["user_id"].is_not_null()).to_numpy()
         )
+        withdrawn = _withdrawn(new, old, found.old) if log.is_aggregated else old.clear()
         new, old = new[found.new], old[found.old]
         taken = pl.concat([taken, old.select(*KEY, "time")]).filter(pl.col("time") >= last - 2 * TOLERANCE_SECONDS)
         newly_clicked = pl.col("click_time").is_null() & new["click_time"].is_not_null()
         reweighed = (newly_clicked | log.is_aggregated) & pl.col("id").is_null() & (pl.col("weight") != new["weight"])
-        yield old.select(
+        paired = old.select(
             *KEY,
             "day",
             "source",
@@ -124,3 +134,4 @@ def _twins(log: StagedLog, history: History) -> Iterator[pl.DataFrame]:
             click_time=pl.when(newly_clicked).then(pl.max_horizontal(pl.lit(new["click_time"]), "time")),
             weight=pl.when(reweighed).then(new["weight"]),
         )
+        yield pl.concat([paired, withdrawn.select(*KEY, "day", "source", weight=0.0)], how="diagonal")

@@ -30,8 +30,8 @@ class Status(NamedTuple):
 def status(settings: Settings) -> Status:
     history = History.of(settings)
     sums = history.rows().select(
-        impressions=pl.len(),
-        clicks=pl.col("click_time").count(),
+        impressions=pl.sum("weight").round().cast(int),
+        clicks=pl.col("weight").filter(pl.col("click_time").is_not_null()).sum().round().cast(int),
         from_events=(pl.col("source") == EVENTS).sum(),
         first_time=pl.min("time"),
         last_time=pl.max("time"),

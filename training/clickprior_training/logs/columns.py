@@ -136,7 +136,8 @@ def lists(frame: Frame, name: str, column: Column) -> tuple[Tokens, Floats]:
 
 def labels(frame: Frame, name: str) -> Array:
     """1, 0 or -1. A count of clicks is 1. An empty label is 0, if the column has no other way to say so."""
-    return Labels().read(frame, name)
+    counts = frame[name].cast(pl.String).str.replace(r"^\s*[1-9]\d{4,8}(\.0*)?\s*$", "2")  # of an aggregated row
+    return Labels().read(Frame(frame.file, frame.rows.with_columns(counts)), name)
 
 
 class Labels:

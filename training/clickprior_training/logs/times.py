@@ -17,7 +17,10 @@ _COMPACT = {8: ["%Y%m%d", "%y%m%d%H"], 10: ["%Y%m%d%H"], 12: ["%Y%m%d%H%M", "%y%
 _COMPACT |= {digits: ["%Y%m%d%H%M%S%f"] for digits in range(16, 25)} | {15: ["%Y%m%d%H%M%S%f", "%y%m%d%H%M%S%f"]}
 _ISO = ["%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M%#z", "%Y-%m-%d %H:%M", "%Y-%m-%d"]
 _SET_FORMAT = "Set [log] time_format, or init's --time-format, to"
-_UNREADABLE = f'is not a Unix or ISO 8601 time. Day and month are never guessed. {_SET_FORMAT} a pattern: "%d/%m/%Y".'
+_UNREADABLE = (
+    "is not a Unix or ISO 8601 time. Day and month are never guessed. "
+    f'{_SET_FORMAT} a pattern for the whole value, such as "%d/%m/%Y %H:%M".'
+)
 _ROUNDED = "has been rounded, as spreadsheets do to long numbers. Export the times again, as text or as dates."
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])([01]?\d)(?::?([0-5]\d))?")
 _zone_names = cache(available_timezones)
