@@ -13,8 +13,8 @@ from clickprior.cli import console
 from clickprior_training.config import load_config
 from clickprior_training.evaluate import evaluation
 from clickprior_training.fit.calibration import log_losses
+from clickprior_training.fit.choosing import fit
 from clickprior_training.fit.devices import use_device
-from clickprior_training.fit.fitting import fit
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.replay.dataset import Dataset

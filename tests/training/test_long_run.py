@@ -11,7 +11,7 @@ from clickprior.models.loader import borrowed
 from clickprior.models.model_store import ModelStore
 from clickprior_training.config import load_config
 from clickprior_training.export import export
-from clickprior_training.fit.fitting import fit
+from clickprior_training.fit.choosing import fit
 from clickprior_training.fit.rescaling import rescale
 from clickprior_training.history import counting, new_rows, reading, updating
 from clickprior_training.logs.reader import LogReader

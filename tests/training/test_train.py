@@ -19,7 +19,7 @@ from clickprior_training.evaluate.bootstrap import bootstrap
 from clickprior_training.export import export, quantising
 from clickprior_training.fit import checkpoints
 from clickprior_training.fit.calibration import fit_platt
-from clickprior_training.fit.fitting import fit
+from clickprior_training.fit.choosing import fit
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.predict import predict

@@ -11,8 +11,8 @@ from clickprior_training.evaluate import evaluation
 from clickprior_training.evaluate.bootstrap import bootstrap
 from clickprior_training.evaluate.evaluation import Predictions, Slice
 from clickprior_training.export.timing import scoring_seconds
+from clickprior_training.fit.choosing import fit
 from clickprior_training.fit.devices import use_device
-from clickprior_training.fit.fitting import fit
 from clickprior_training.logs.lag import drop_lagging_tail
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog

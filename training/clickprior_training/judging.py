@@ -53,6 +53,7 @@ def _rival_predictions(new: Predictions, live: Model, plan: Plan, dataset: Datas
     if not plan.live_is_rival:
         return new._replace(probability=np.full_like(new.probability, plan.usual_rate))
     if (live.features.spec.fields, live.features.keys.names) == (dataset.config.fields, dataset.keys.names):
+        dataset.read_tastes(live.features.tastes)
         return served_predictions(live, dataset.windows(dataset.test))
     log = plan.log(live.features.spec.fields, progress)
     opening = plan.opening(live.features.keys, progress)

@@ -17,8 +17,8 @@ from clickprior_training.config import Config, parse_config
 from clickprior_training.evaluate.evaluation import evaluate_then_learn
 from clickprior_training.export import export
 from clickprior_training.export.candidate import as_candidate
+from clickprior_training.fit.choosing import fit
 from clickprior_training.fit.devices import use_device
-from clickprior_training.fit.fitting import fit
 from clickprior_training.history import erasing, syncing, updating
 from clickprior_training.history.table import History
 from clickprior_training.judging import Verdict, judge

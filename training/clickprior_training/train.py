@@ -9,8 +9,8 @@ from clickprior_training.config import Config
 from clickprior_training.evaluate.evaluation import Metrics, evaluate_then_learn
 from clickprior_training.export.candidate import as_candidate
 from clickprior_training.fit.checkpoints import CheckpointFile
+from clickprior_training.fit.choosing import fit
 from clickprior_training.fit.devices import use_device
-from clickprior_training.fit.fitting import fit
 from clickprior_training.logs.changing import warn_of_changing_columns
 from clickprior_training.logs.lag import drop_lagging_tail
 from clickprior_training.logs.reader import LogReader

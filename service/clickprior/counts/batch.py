@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickprior.arrays import Array, Floats, Tokens
-from clickprior.counts import cells
+from clickprior.counts import cells, tastes
 from clickprior.counts.counting import Readings, read_history
 from clickprior.counts.keys import AD, HISTORY, Keys
 from clickprior.counts.records import RecordArrays, Records, find, index_of
+from clickprior.counts.tastes import TASTE, Tastes
 from clickprior.jit import kernel, step
 
 EMPTY, UNREAD = -1, -2
@@ -74,6 +75,14 @@ def read_ads(batch: BatchCells, places: Array) -> Floats:
     readings = np.zeros((len(batch.owners), cells.READING), np.float32)
     _read_ads(batch, places[AD], readings)
     return readings
+
+
+def read_tastes(batch: BatchCells, known: Tastes) -> Floats:
+    """[ads, TASTE]. Each viewer's posterior is worked out once."""
+    found = np.zeros((len(batch.owners), TASTE), np.float32)
+    if known.precision:
+        _read_tastes(batch, known, tastes.new_system(), found)
+    return found
 
 
 def copies(batch: BatchCells, places: Array) -> Array:
@@ -174,3 +183,13 @@ def _read_ads(batch: BatchCells, places: Array, readings: Floats) -> None:
     for row in range(len(readings)):
         if places[row].index >= 0:
             cells.read(batch.shared.pool[places[row].index], batch.times[batch.owners[row]], readings[row])
+
+
+@kernel
+def _read_tastes(batch: BatchCells, known: Tastes, system: Floats, found: Floats) -> None:
+    for row in range(len(found)):
+        viewer = batch.owners[row]
+        if row == 0 or viewer != batch.owners[row - 1]:
+            user, viewer_hash = _user(batch, viewer), batch.viewer_hashes[viewer, HISTORY]
+            tastes.infer(user, batch.users.pool, batch.keys[HISTORY], viewer_hash, batch.times[viewer], known, system)
+        tastes.read(system, known, batch.keys[AD], batch.names[AD, row], found[row])

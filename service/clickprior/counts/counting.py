@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickprior.arrays import Array, Floats, Tokens, take
-from clickprior.counts import cells, influence
+from clickprior.counts import cells, influence, tastes
 from clickprior.counts.cells import CELL, READING
 from clickprior.counts.keys import AD, HISTORY, USER, Keys, kind_of
-from clickprior.counts.records import KEPT_PER_KEY, RecordArrays, Records, add, find, find_or_create, index_of
+from clickprior.counts.records import RecordArrays, Records, add, find, find_or_create, index_of, is_older
+from clickprior.counts.tastes import NO_TASTES, TASTE, Tastes
 from clickprior.jit import kernel, step
 
 # What a user did with one ad of their history: float32 [HISTORY_COUNTS]. These are its offsets.
 SEEN, CLICKED, EXPECTED, AGE, HISTORY_COUNTS = range(5)
+RECALLED_ADS = 50
+"""The network reads this many of a user's latest ads."""
 _SLICE_EVENTS = 8192
 
 
@@ -32,22 +35,24 @@ class Readings(NamedTuple):
     """What rows knew when they were scored."""
 
     counts: Floats  # [rows, keys, READING]
-    history: Tokens  # [rows, KEPT_PER_KEY]: the ads' id tokens, padded with 0
-    history_counts: Floats  # [rows, KEPT_PER_KEY, HISTORY_COUNTS]
+    history: Tokens  # [rows, RECALLED_ADS]: the ads' id tokens, padded with 0
+    history_counts: Floats  # [rows, RECALLED_ADS, HISTORY_COUNTS]
     total: Floats  # [rows, READING]: of all traffic
+    tastes: Floats  # [rows, TASTE]
 
     @classmethod
-    def blank(cls, rows: int, keys: int, viewers: int, ads: int = KEPT_PER_KEY) -> "Readings":
+    def blank(cls, rows: int, keys: int, viewers: int, ads: int = RECALLED_ADS) -> "Readings":
         return cls(
             np.zeros((rows, keys, READING), np.float32),
             np.zeros((viewers, ads), np.uint64),
             np.zeros((viewers, ads, HISTORY_COUNTS), np.float32),
             np.zeros((viewers, READING), np.float32),
+            np.zeros((rows, TASTE), np.float32),
         )
 
     def with_viewers(self, viewers: slice | Array) -> "Readings":
-        """The same counts, with the rest taken from these rows."""
-        return Readings(self.counts, self.history[viewers], self.history_counts[viewers], self.total[viewers])
+        """The same counts and tastes, with the rest taken from these rows."""
+        return take(self, viewers)._replace(counts=self.counts, tastes=self.tastes)
 
 
 class Added(NamedTuple):
@@ -75,6 +80,8 @@ class _State(NamedTuple):
     total: Array  # one CELL
     keys: Array  # KEY
     nothing: Array  # one CELL of zeros
+    tastes: Tastes
+    system: Floats  # scratch
 
 
 class Counts:
@@ -100,19 +107,25 @@ class Counts:
         """Count the events. Unless `itemise`, what is returned is only scratch space."""
         added = Added.blank(len(events.time) if itemise else 1, len(self.keys.names))
         no_reads = _Reads(np.empty(0, np.int64), events.time, events.cells, events.user)
-        self._run(events, added, no_reads, Readings.blank(0, 0, 0))
+        self._run(events, added, no_reads, Readings.blank(0, 0, 0), NO_TASTES)
         return added
 
     def replay(
-        self, events: Events, rows: Events, seen: Array, history_hashes: Tokens, ads: int = KEPT_PER_KEY
+        self,
+        events: Events,
+        rows: Events,
+        seen: Array,
+        history_hashes: Tokens,
+        ads: int = RECALLED_ADS,
+        known: Tastes = NO_TASTES,
     ) -> Readings:
         """Count the events, reading for each row at the moment when it has seen `seen[row]` of them."""
         readings = Readings.blank(len(seen), len(self.keys.names), len(seen), ads)
         scratch = Added.blank(1, len(self.keys.names))
-        self._run(events, scratch, _Reads(seen, rows.time, rows.cells, history_hashes), readings)
+        self._run(events, scratch, _Reads(seen, rows.time, rows.cells, history_hashes), readings, known)
         return readings
 
-    def _run(self, events: Events, added: Added, reads: _Reads, readings: Readings) -> None:
+    def _run(self, events: Events, added: Added, reads: _Reads, readings: Readings, known: Tastes) -> None:
         """A slice of the events at a time, because room has to be reserved for the worst that each could need."""
         first_row = 0
         for start in range(0, max(len(events.time), 1), _SLICE_EVENTS):
@@ -122,7 +135,9 @@ class Counts:
             rows = slice(first_row, int(np.searchsorted(reads.after_events, stop, "right")))
             own_reads = take(reads, rows)._replace(after_events=reads.after_events[rows] - start)
             self.records.reserve(own_events.cells.size, own_events.cells.size, users=stop - start)
-            state = _State(self.records.arrays, self.total, self.keys.table, np.zeros(1, CELL))
+            state = _State(
+                self.records.arrays, self.total, self.keys.table, np.zeros(1, CELL), known, tastes.new_system()
+            )
             _replay(state, own_events, own_added, own_reads, take(readings, rows))
             first_row = rows.stop
 
@@ -152,6 +167,9 @@ def _read(state: _State, reads: _Reads, row: int, readings: Readings) -> None:
             cells.read(pool[index], now, readings.counts[row, key])
     cells.read(state.total[0], now, readings.total[row])
     read_history(user, pool, state.keys[HISTORY], reads.history_hashes[row], now, readings, row)
+    if state.tastes.precision and user.size:
+        tastes.infer(user, pool, state.keys[HISTORY], reads.history_hashes[row], now, state.tastes, state.system)
+        tastes.read(state.system, state.tastes, state.keys[AD], names[AD], readings.tastes[row])
 
 
 class _Rates(NamedTuple):
@@ -224,17 +242,36 @@ def _add(state: _State, user: Any, new: Array, total: Any) -> None:
 
 @step
 def read_history(user: Any, pool: Array, key: Any, viewer_hash: Any, now: float, readings: Readings, row: int) -> None:
-    """List the ads in a user's record. An ad's token is what is left of a cell's name without the rest."""
+    """List the latest ads in a user's record. An ad's token is what is left of a cell's name without the rest."""
     ads, counts = readings.history[row], readings.history_counts[row]
     if not len(ads):
         return
-    kind, found = kind_of(key), 0
-    for index in range(user.start, user.start + user.size):
+    for place in range(_choose_latest(user, pool, kind_of(key), now, ads)):
+        cell = pool[ads[place]]
+        ads[place] = cell.name - viewer_hash - key.kind
+        counts[place, SEEN] = cell.impressions[0]
+        counts[place, CLICKED] = min(cell.clicks[0], cell.impressions[0])
+        counts[place, EXPECTED] = cell.expected[0]
+        counts[place, AGE] = now - cell.last
+
+
+@step
+def _choose_latest(user: Any, pool: Array, kind: Any, now: float, chosen: Tokens) -> int:
+    """Write where in the pool the latest cells of this kind are, and return how many. Newer ones tend to lie last."""
+    found, oldest = 0, -1
+    for index in range(user.start + user.size - 1, user.start - 1, -1):
         cell = pool[index]
-        if cell.kind == kind and cell.impressions[0] > 0 and not cells.expired(cell, now):
-            ads[found] = cell.name - viewer_hash - key.kind
-            counts[found, SEEN] = cell.impressions[0]
-            counts[found, CLICKED] = min(cell.clicks[0], cell.impressions[0])
-            counts[found, EXPECTED] = cell.expected[0]
-            counts[found, AGE] = now - cell.last
+        if cell.kind != kind or cell.impressions[0] <= 0 or cells.expired(cell, now):
+            continue
+        if found < len(chosen):
+            chosen[found] = index
             found += 1
+            continue
+        if oldest < 0:
+            oldest = 0
+            for place in range(1, found):
+                if is_older(pool[chosen[place]], pool[chosen[oldest]]):
+                    oldest = place
+        if is_older(pool[chosen[oldest]], cell):
+            chosen[oldest], oldest = index, -1
+    return found

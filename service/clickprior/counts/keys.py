@@ -30,6 +30,10 @@ def with_builtins(keys: Iterable[Sequence[str]]) -> list[Key]:
     return list(dict.fromkeys([*ALWAYS, *(tuple(sorted(key)) for key in keys)]))
 
 
+def kind_token(key: Key) -> int:
+    return token("\0".join(key))
+
+
 def describe(key: Key) -> str:
     return " × ".join(key)
 
@@ -58,7 +62,7 @@ class Keys:
         """Unless it `reads_missing`, a value that is missing has no cell to read: strangers would share it."""
         self.names = list(keys)
         self._viewer, self._ad = (_Columns.of(side, keys, reads_missing) for side in (viewer, ad))
-        self._kinds = np.array([token("\0".join(key)) for key in keys], np.uint64)
+        self._kinds = np.array([kind_token(key) for key in keys], np.uint64)
         self.table = np.zeros(len(keys), KEY)
         self.table["kind"], self.table["by_ad"] = self._kinds, self._ad.uses.any(axis=1)
         self.table["personal"] = ["user.id" in key for key in keys]

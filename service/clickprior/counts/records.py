@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickprior.arrays import Array, Tokens
-from clickprior.counts.cells import CELL, IDLE_SECONDS, merge
+from clickprior.counts.cells import CELL, EXPIRES, IDLE_SECONDS, merge
+from clickprior.counts.keys import ALWAYS, HISTORY, kind_token
 from clickprior.jit import kernel, step
 
-KEPT_PER_KEY = 50
-"""A user keeps the most recently seen cells of each key, and no more than this."""
+KEPT_PER_KEY, KEPT_ADS = 50, 200
+"""A user keeps the most recently seen cells of each key, and no more than this. Their history keeps more."""
+HISTORY_KIND = np.uint64(kind_token(ALWAYS[HISTORY])) | EXPIRES
 
 HEADER = np.dtype(
     [
@@ -44,7 +46,7 @@ class Records:
     arrays: RecordArrays
 
     def __init__(self, personal_keys: int = 63) -> None:
-        self._most_room = 4 * KEPT_PER_KEY * personal_keys
+        self._most_room = 4 * (KEPT_ADS + KEPT_PER_KEY * personal_keys)
         self._empty(np.empty(64, CELL), np.empty(64, np.int64))
 
     def _empty(self, pool: Array, next_free: Array) -> None:
@@ -184,19 +186,19 @@ def add(records: RecordArrays, header: Any, cell: Any) -> None:
             return
         if held.kind == cell.kind:
             peers += 1
-            if oldest < 0 or _older(held, pool[oldest]):
+            if oldest < 0 or is_older(held, pool[oldest]):
                 oldest = index
-    if peers < KEPT_PER_KEY:
+    if peers < (KEPT_ADS if cell.kind == HISTORY_KIND else KEPT_PER_KEY):
         if header.size == header.room:
             _double(records, header)
         pool[header.start + header.size] = cell
         header.size += 1
-    elif _older(pool[oldest], cell):
+    elif is_older(pool[oldest], cell):
         pool[oldest] = cell
 
 
 @step
-def _older(cell: Any, other: Any) -> bool:
+def is_older(cell: Any, other: Any) -> bool:
     return bool(cell.last < other.last or (cell.last == other.last and cell.name < other.name))
 
 
@@ -237,7 +239,7 @@ def _load(records: RecordArrays, names: Tokens, sizes: Array, cells: Array, read
         header = find_or_create(records, names[record])
         if read_at >= header.read_at:
             header.size, header.read_at = 0, read_at
-            while header.room < min(sizes[record], 2 * KEPT_PER_KEY):
+            while header.room < min(sizes[record], KEPT_ADS):
                 _double(records, header)
             for index in range(start, start + sizes[record]):
                 add(records, header, cells[index])

@@ -7,10 +7,9 @@ import numpy as np
 
 from clickprior.arrays import Array, Floats
 from clickprior.counts import cells
-from clickprior.counts.batch import UNREAD, BatchCells, read_ads
+from clickprior.counts.batch import UNREAD, BatchCells, read_ads, read_tastes
 from clickprior.counts.counting import Readings
 from clickprior.counts.records import RecordArrays
-from clickprior.features.correction import corrections
 from clickprior.features.counts import Encoding, encode_reading
 from clickprior.features.inputs import Features, PairCounts
 from clickprior.jit import kernel
@@ -35,7 +34,7 @@ class _Cache(NamedTuple):
 class CachedEncoder:
     def __init__(self, features: Features) -> None:
         self._encoder = encoder = features.pair_counts
-        self._correction = features.spec.correction
+        self._features = features
         blanks = np.zeros((2, encoder.keys, cells.READING), np.float32)
         blanks[UNREAD, :, cells.IMPRESSIONS] = cells.UNKNOWN
         absent = encoder.encode(blanks).reshape(2, len(encoder.priors), encoder.width)
@@ -56,7 +55,8 @@ class CachedEncoder:
         _encode(
             batch, places, self._encoder.traffic_scales(viewers.total), self._encoder.encoding, self._cache, weights
         )
-        found = corrections(self._correction, read_ads(batch, places), viewers.total, batch.owners)
+        tastes = read_tastes(batch, self._features.tastes)
+        found = self._features.corrections(read_ads(batch, places), tastes, viewers.total, batch.owners)
         return PairCounts(weights.reshape(len(weights), -1), found)
 
 

@@ -20,8 +20,11 @@ from clickprior.arrays import Array, Floats
 from clickprior.counts.cells import CLICKS, DAY, EXPECTED, IMPRESSIONS, LIFETIME
 from clickprior.jit import kernel
 
-WEIGHT, SHIFT, CORRECTION = range(3)
-"""The offsets in one pair's correction: float32 [CORRECTION]. The shift is every term that needs no network."""
+WEIGHT, SHIFT, TASTE, OWN_RATE, CORRECTION = range(5)
+"""The offsets in one pair's correction: float32 [CORRECTION]. The shift is every term that needs no network.
+
+The last two are the live posterior's, which join the network's logit before it is calibrated.
+"""
 NETWORK_ERROR, SLOPE_ERROR = 0.2, 0.3
 """In logits: how far off the network is for a usual ad, and how much further for each logit that an ad stands out."""
 PRIOR_CLICKS, LIFETIME_CLICKS = 2, 10
@@ -55,7 +58,7 @@ def corrections(correction: Correction | None, ads: Floats, totals: Floats, owne
     """[pairs, CORRECTION], from the ads' own readings [pairs, READING] and each viewer's reading of all traffic."""
     found = np.zeros((len(ads), CORRECTION), np.float32)
     if correction:
-        _correct(correction, np.ascontiguousarray(ads), levels(totals), totals[:, IMPRESSIONS] > 0, owners, found)
+        _correct(correction, ads, levels(totals), totals[:, IMPRESSIONS] > 0, owners, found)
     return found
 
 

@@ -10,6 +10,8 @@ from clickprior.arrays import Array, Floats, Tokens
 from clickprior.attributes.fields import Fields, SideValues
 from clickprior.counts.counting import Readings
 from clickprior.counts.keys import AD, Key, Keys
+from clickprior.counts.tastes import NO_TASTES, Tastes
+from clickprior.features.blend import Blend, write_terms
 from clickprior.features.calendar import Calendar, hours_of_week
 from clickprior.features.correction import Correction, corrections
 from clickprior.features.counts import CountEncoder, CountEncoding, Prior
@@ -33,6 +35,7 @@ class FeatureSpec(BaseModel):
     usual_traffic: float = 1.0  # the impressions of a day, decayed as a cell's are, in the training rows
     calendar: Calendar = Calendar()
     correction: Correction | None = None  # measured last, on the calibrated network
+    blend: Blend | None = None  # if the model reads the live posterior
     reads_missing: bool = False  # whether a missing value has a count, as it had in format 1
 
 
@@ -67,8 +70,8 @@ class Inputs(NamedTuple):
 
 
 class Features:
-    def __init__(self, spec: FeatureSpec, vocabulary: Vocabulary) -> None:
-        self.spec, self.vocabulary = spec, vocabulary
+    def __init__(self, spec: FeatureSpec, vocabulary: Vocabulary, tastes: Tastes = NO_TASTES) -> None:
+        self.spec, self.vocabulary, self.tastes = spec, vocabulary, tastes
         self.viewer_side, self.ad_side = spec.fields.viewer_side, spec.fields.ad_side
         self.pair_side = spec.fields.pair_side
         # What the network embeds of the viewer: the columns that are sent, and those worked out from the time.
@@ -128,8 +131,15 @@ class Features:
     def of_pairs(self, readings: Readings) -> PairCounts:
         """For one viewer and many ads, or for a viewer with each ad."""
         owners = np.arange(len(readings.counts)) % max(len(readings.total), 1)
-        found = corrections(self.spec.correction, readings.counts[:, AD], readings.total, owners)
+        found = self.corrections(readings.counts[:, AD].copy(), readings.tastes, readings.total, owners)
         return PairCounts(self.pair_counts.encode(readings.counts, readings.total), found)
+
+    def corrections(self, ads: Floats, tastes: Floats, totals: Floats, owners: Array) -> Floats:
+        """[pairs, CORRECTION], from each pair's tastes and its ad's own reading, and each viewer's of all traffic."""
+        found = corrections(self.spec.correction, ads, totals, owners)
+        if self.spec.blend:
+            write_terms(self.spec.blend, tastes, ads, found)
+        return found
 
     def inputs(self, viewer: SideValues, ad: SideValues, pair: SideValues, times: Array, readings: Readings) -> Inputs:
         return Inputs(

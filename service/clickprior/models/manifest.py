@@ -14,6 +14,7 @@ from clickprior.features.inputs import FeatureSpec
 FORMAT_VERSION = 2
 MANIFEST, METRICS, REPORT = "manifest.json", "metrics.json", "report.html"
 VIEWER_GRAPH, AD_GRAPH, GRAPH, VOCABULARY = "viewer.onnx", "ad.onnx", "model.onnx", "vocabulary.npy"
+AD_VECTORS = "ad_vectors.npy"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$"
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 """A version's or a file's name, which cannot lead out of its folder."""

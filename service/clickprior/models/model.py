@@ -10,10 +10,11 @@ import onnxruntime
 from clickprior.arrays import Array, Floats, take
 from clickprior.attributes.fields import SideValues
 from clickprior.counts.counting import Readings
+from clickprior.counts.tastes import NO_TASTES, Tastes
 from clickprior.errors import ModelError
 from clickprior.features.inputs import Features, PairCounts, SideInputs
 from clickprior.features.vocabulary import Vocabulary
-from clickprior.models.manifest import AD_GRAPH, GRAPH, VIEWER_GRAPH, VOCABULARY, Manifest
+from clickprior.models.manifest import AD_GRAPH, AD_VECTORS, GRAPH, VIEWER_GRAPH, VOCABULARY, Manifest
 from clickprior.models.positions import SlotTerms
 
 # Stored graphs have these names, which follow the order of `SideInputs` and `LiveInputs`.
@@ -58,7 +59,9 @@ class Model:
                 for name in manifest.checksums
                 if name.endswith(".npy")
             }
-            self.features = Features(manifest.features, Vocabulary(arrays[VOCABULARY]))
+            blend = manifest.features.blend
+            tastes = Tastes(arrays[AD_VECTORS], blend.precision) if blend else NO_TASTES
+            self.features = Features(manifest.features, Vocabulary(arrays[VOCABULARY]), tastes)
             self._ad = Graph(folder / AD_GRAPH, AD_INPUTS, arrays, threads)
             self._viewer = Graph(folder / VIEWER_GRAPH, VIEWER_INPUTS, arrays, threads)
             tower_outputs = [*self._viewer.outputs[:-1], *self._ad.outputs[:-1]]  # the last of each is its id's gate

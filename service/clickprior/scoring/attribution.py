@@ -14,6 +14,7 @@ from clickprior.arrays import Array, take
 from clickprior.attributes.fields import Side, SideValues
 from clickprior.counts.counting import Readings
 from clickprior.counts.keys import AD, describe
+from clickprior.features.correction import TASTE
 from clickprior.features.inputs import PairCounts
 from clickprior.scoring.pipeline import ScoredBatch
 
@@ -72,7 +73,9 @@ class Revealer:
         counted, uncounted, encoder = self._scored.pair_counts, self._uncounted_pairs, self._features.pair_counts
         kept = np.array([Input("count", describe(prior.key)) in shown for prior in encoder.priors], bool)
         dictionaries = np.where(kept.repeat(encoder.width), counted.dictionaries, uncounted.dictionaries)
-        return PairCounts(dictionaries, (counted if self._counts[AD] in shown else uncounted).corrections)
+        corrections = (counted if self._counts[AD] in shown else uncounted).corrections.copy()
+        corrections[:, TASTE] = counted.corrections[:, TASTE] * (HISTORY in shown)
+        return PairCounts(dictionaries, corrections)
 
 
 def attribute(revealer: Revealer) -> Attribution:

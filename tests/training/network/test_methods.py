@@ -16,7 +16,7 @@ from clickprior_training.config import BackboneName, parse_config
 from clickprior_training.evaluate import evaluation
 from clickprior_training.export import export
 from clickprior_training.export.candidate import as_candidate
-from clickprior_training.fit.fitting import fit
+from clickprior_training.fit.choosing import fit
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.replay.dataset import Dataset

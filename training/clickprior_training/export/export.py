@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from clickprior.arrays import take
 from clickprior.errors import ModelError
 from clickprior.features.vocabulary import Vocabulary
-from clickprior.models.manifest import AD_GRAPH, GRAPH, VIEWER_GRAPH, VOCABULARY
+from clickprior.models.manifest import AD_GRAPH, AD_VECTORS, GRAPH, VIEWER_GRAPH, VOCABULARY
 from clickprior.models.model import AD_INPUTS, PAIR_FIELD_INPUTS, PAIR_INPUTS, TABLE, VIEWER_INPUTS, Model
 from clickprior_training.config import Config
 from clickprior_training.fit.learner import Learner
@@ -153,6 +153,8 @@ def export(learner: Learner, folder: Path, sample: Window) -> None:
     for graph in _graphs(network, example):
         _write_graph(folder, network, graph)
     np.save(folder / VOCABULARY, features.vocabulary.table)
+    if features.spec.blend:
+        np.save(folder / AD_VECTORS, features.tastes.ads)
     state: dict[str, Any] = {key: tensor.numpy() for key, tensor in network.state_dict().items()}
     for file in _tables(network):
         np.save(folder / file, state.pop(_state_key(file)))
@@ -192,6 +194,7 @@ def resume(model: Model, config: Config, device: str = "cpu") -> Learner:
     learner = Learner(model.manifest.features.model_copy(deep=True), config, device)
     learner.census.restore(model.folder / CENSUS)
     learner.features.vocabulary = Vocabulary(np.array(model.features.vocabulary.table))
+    learner.features.tastes = model.features.tastes._replace(ads=np.array(model.features.tastes.ads))
     with np.load(model.folder / WEIGHTS, allow_pickle=False) as rest:
         state = dict(rest)
     state |= {_state_key(file): np.load(model.folder / file) for file in _tables(learner.network)}

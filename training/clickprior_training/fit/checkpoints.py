@@ -39,6 +39,10 @@ class CheckpointFile:
     def __init__(self, path: Path | None) -> None:
         self._path, self._saved_at = path if ranks.rank() == 0 else None, time.monotonic()
 
+    def of(self, part: str) -> "CheckpointFile":
+        """For one of a run's fittings."""
+        return CheckpointFile(self._path and self._path.with_stem(f"{self._path.stem}-{part}"))
+
     def load(self) -> tuple[Cursor, Tensors] | None:
         arrays = {}
         if self._path and self._path.exists():
@@ -65,5 +69,6 @@ class CheckpointFile:
             self._saved_at = time.monotonic() + 10 * (time.monotonic() - started)  # a large model is saved less often
 
     def discard(self) -> None:
-        if self._path:
-            self._path.unlink(missing_ok=True)
+        """With those of its parts."""
+        for path in self._path.parent.glob(f"{self._path.stem}*") if self._path else ():
+            path.unlink()

@@ -1,8 +1,4 @@
-"""The schedule: passes over the training rows, stopped early on the best checkpoint, then calibrated.
-
-Embeddings memorise their rows in a second pass, while the dense weights are still learning. So each pass
-starts with fresh tables and keeps the dense weights (Liu et al., 2023).
-"""
+"""The schedule: passes over the training rows, stopped early on the best checkpoint, then calibrated."""
 
 import copy
 import logging
@@ -18,15 +14,14 @@ from torch import Tensor
 
 from clickprior.arrays import Array, take
 from clickprior.errors import ModelError
-from clickprior_training.config import Config
-from clickprior_training.fit import robustness
+from clickprior_training.fit import posterior, robustness
 from clickprior_training.fit.calibration import fit_platt, log_losses
 from clickprior_training.fit.checkpoints import CheckpointFile, Cursor, CurvePoint
 from clickprior_training.fit.effects.correction import correct
 from clickprior_training.fit.learner import Learner
 from clickprior_training.fit.optimiser import Optimiser
 from clickprior_training.fit.positions import Placed, fit_slot_terms
-from clickprior_training.fit.rescaling import rescale
+from clickprior_training.fit.recipes import Recipe
 from clickprior_training.fit.table_sync import TableSync
 from clickprior_training.logs import aggregated
 from clickprior_training.parallel import ranks
@@ -42,16 +37,6 @@ FINE_TUNING_RATE = 0.2
 """Weights that are trained already take steps this much smaller, or a few new rows would only shake them."""
 SUDDEN_SHIFT_PRIOR_SCALE = 0.06
 _DIVERGED = "The loss is no longer finite, so nothing was published. Lower [training] learning_rate."
-
-
-def batch_size(rows: int) -> int:
-    """About the square root of the rows: a small log gets enough steps, and a large one is quick."""
-    return int(min(max(2 ** round(math.log2(1.25 * math.sqrt(rows))), 32), 4096))
-
-
-def most_epochs(rows: int) -> int:
-    """Four for a small log, three for a million rows, and one from about four million."""
-    return min(max(round(math.sqrt(6e6 / rows)), 1), 4)
 
 
 @contextmanager
@@ -87,11 +72,14 @@ def _has_stopped_improving(at: Cursor) -> bool:
 
 
 class Fitting:
-    def __init__(self, learner: Learner, dataset: Dataset, progress: Progress = quiet) -> None:
+    def __init__(self, learner: Learner, dataset: Dataset, recipe: Recipe, progress: Progress = quiet) -> None:
         self.learner, self.dataset, self.progress = learner, dataset, progress
-        self.batch_size = learner.config.training.batch_size or batch_size(dataset.size(dataset.train))
+        asked = learner.config.training
+        self.batch_size = asked.batch_size or recipe.batch_size
+        self.recipe = recipe
         self._step_rows = self.batch_size * ranks.world_size()
         self.curve: list[CurvePoint] = []
+        self.validation_loss = math.inf  # of the finished model
         self.learnt_stop = dataset.validation.stop  # the rows before it have shaped the weights or their calibration
         sample = aggregated.pooled(dataset.sample)[1] if dataset.config.is_aggregated else dataset.sample
         clicks = sample.weight[sample.label > 0]
@@ -106,7 +94,7 @@ class Fitting:
     def optimiser(self, trained: bool = False) -> Optimiser:
         rate = self.learner.config.training.learning_rate * (FINE_TUNING_RATE if trained else 1)
         all_rows = self.dataset.earlier_rows + self.dataset.train.stop
-        return Optimiser(self.learner.network, rate, all_rows / self._step_rows)
+        return Optimiser(self.learner.network, rate, all_rows / self._step_rows, self.recipe)
 
     def admit(self, rows: range, frequencies: dict[str, survey.TokenFrequencies]) -> float:
         """Make the vocabulary ready for these rows, and return how many seconds of traffic they add."""
@@ -114,16 +102,19 @@ class Fitting:
         self.learner.update_vocabulary(frequencies, seconds)
         return seconds
 
-    def fit(self, rows: range, epochs: int, checkpoint: CheckpointFile, trained: bool = False) -> None:
+    def fit(self, rows: range, checkpoint: CheckpointFile, trained: bool = False) -> None:
         """Leaves the network at the best point of its learning curve, calibrated."""
         network, validation = self.learner.network, self.dataset.validation_window
         optimiser = self.optimiser(trained)
         at, best = self._resume(checkpoint, optimiser)
-        while at.epoch < epochs:
+        while at.epoch < self.recipe.epochs:
             if at.epoch and not at.windows:
                 torch.manual_seed(self.learner.config.training.seed + at.epoch)
                 for table in network.tables():
-                    table.forget()
+                    if self.recipe.anneals:
+                        table.halve_squares()
+                    else:
+                        table.forget()
             for pause in self.one_pass(rows, f"Epoch {at.epoch + 1}", optimiser, at):
                 if isinstance(pause, WindowDone):
                     checkpoint.save(at, {"network": network.state_dict(), "optimiser": optimiser.state(), "best": best})
@@ -137,15 +128,18 @@ class Fitting:
                     CurvePoint(epochs=at.epoch + pause.fraction, training_loss=training_loss, validation_loss=loss)
                 )
                 at.losses.clear()
-            if _has_stopped_improving(at):
+            if _has_stopped_improving(at) and not self.recipe.anneals:
                 break
             at.epoch, at.windows = at.epoch + 1, 0
         self.curve = at.curve
         network.load_state_dict(best)
         if self.learner.config.model.effects and not trained:  # a parent's effects do until the newest rows are in
             correct(self.learner, self.dataset.recent(self.dataset.train.stop), validation)
+        if not trained:
+            posterior.add_posterior(self.learner, self.dataset)
+            validation = self.dataset.validation_window
         robustness.fit_unknown_values(self.learner, self.dataset.recent(self.dataset.train.stop))
-        self._calibrate(validation)
+        self.validation_loss = self._calibrate(validation)
         self._calibrate_outages(validation)
         robustness.fit_correction(self.learner, validation, held_out=True)
         self._fit_slots(self.dataset.validation.stop, validation)
@@ -175,7 +169,9 @@ class Fitting:
         stop = max(rows.stop, self.dataset.known_stop)
         recent = self.dataset.recent(stop)
         if self.learner.config.model.effects:
-            correct(self.learner, recent)
+            with posterior.without_posterior(self.learner):
+                correct(self.learner, recent)
+        posterior.renew_ad_vectors(self.learner, self.dataset, rows.stop)
         robustness.fit_unknown_values(self.learner, recent)
         newest = self.dataset.newest(stop)
         self._calibrate(newest, slope=float(self.learner.network.calibration[0]))
@@ -204,7 +200,7 @@ class Fitting:
                 shuffled = random.permutation(len(window.rows.time))
                 for step, chosen in enumerate(np.array_split(shuffled, steps)):
                     loss = self._backpropagate(take(window, chosen), random)
-                    optimiser.step(table_sync, horizon_steps)
+                    optimiser.step(table_sync, horizon_steps, self.recipe.pace(at.epoch + done / size))
                     if not math.isfinite(loss):
                         raise ModelError(_DIVERGED)
                     at.losses.append(loss)
@@ -282,30 +278,3 @@ class Fitting:
                 usual = expit(logits.astype(np.float64))
             elif encoders[index - 1].priors:  # the first entry of the first dictionary says that its count is unknown
                 slopes[index - 1][0] += fit_platt(logits, usual, weight, 1.0)[1] / slope
-
-
-def fit(
-    dataset: Dataset,
-    config: Config,
-    progress: Progress = quiet,
-    device: str = "cpu",
-    parent: Learner | None = None,
-    checkpoint: CheckpointFile | None = None,
-) -> Fitting:
-    """Fit on the training rows, afresh or going on from a parent, which this changes."""
-    if parent:
-        dataset.look_ahead()
-        if dataset.log.time_of(dataset.validation.stop - 1) // 86_400 > parent.census.until // 86_400:
-            rescale(parent, dataset)
-        fitting, rows = Fitting(parent, dataset, progress), dataset.train
-    else:
-        spec, rows = dataset.features(config)
-        fitting = Fitting(Learner(spec, config, device), dataset, progress)
-        fitting.start_at_base_rate()
-    seconds = fitting.admit(dataset.train, dataset.frequencies)
-    for table in fitting.learner.network.tables():
-        table.age(seconds)
-    # The tables of a parent hold what older rows taught, so there is no second pass to start them afresh.
-    epochs = 1 if parent else config.training.max_epochs or most_epochs(len(rows))
-    fitting.fit(rows, epochs, checkpoint or CheckpointFile(None), trained=parent is not None)
-    return fitting

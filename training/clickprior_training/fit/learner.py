@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from clickprior.arrays import Array, Tokens, take
-from clickprior.features.correction import WEIGHT
+from clickprior.features.correction import TASTE, WEIGHT
 from clickprior.features.inputs import Features, FeatureSpec, Inputs
 from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.positions import SlotTerms
@@ -123,7 +123,7 @@ class Learner:
 
         def deviations(inputs: InputTensors) -> Tensor:
             all_weight = torch.zeros_like(inputs.corrections)
-            all_weight[:, WEIGHT] = 1
+            all_weight[:, WEIGHT], all_weight[:, TASTE] = 1, inputs.corrections[:, TASTE]
             return self.network.served(inputs._replace(corrections=all_weight))
 
         return self._in_batches(deviations, window)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from clickprior_training.fit.recipes import Recipe
 from clickprior_training.fit.table_sync import TableSync
 from clickprior_training.network.network import Network
 from clickprior_training.parallel import ranks
@@ -17,7 +18,9 @@ DECAY_PASSES = 2
 
 
 class Optimiser:
-    def __init__(self, network: Network, learning_rate: float, steps_per_pass: float) -> None:
+    def __init__(self, network: Network, learning_rate: float, steps_per_pass: float, recipe: Recipe) -> None:
+        self._recipe, self._steps_per_pass = recipe, steps_per_pass
+        self._unshrunk_reads = self._unshrunk_steps = 0
         self._dense: list[Tensor] = list(network.parameters())
         self._tables = list(network.tables())
         self._rate, self._decay = learning_rate, min(1 / (DECAY_PASSES * steps_per_pass), 0.01) / learning_rate
@@ -26,11 +29,14 @@ class Optimiser:
         self._steps = torch.zeros(())
 
     @torch.no_grad()
-    def step(self, table_sync: TableSync, horizon_steps: float) -> None:
+    def step(self, table_sync: TableSync, horizon_steps: float, pace: float) -> None:
         """After a backward pass. The average reaches back about `horizon_steps`."""
         with ranks.summing_gradients(self._dense):
-            touched = {table: table.learn() for table in self._tables}
+            touched = {table: table.learn(pace * self._recipe.table_rate) for table in self._tables}
         table_sync.note(touched)
+        if self._recipe.precision:
+            for table in self._tables:
+                table.shrink(pace * self._recipe.table_rate, self._recipe.precision / self._steps_per_pass)
         for matrices in (True, False):  # only matrices decay
             own = [
                 (w, w.grad, *m)
@@ -41,7 +47,7 @@ class Optimiser:
             # The function, because the class takes a second to import the compiler.
             adamw(
                 weights, gradients, means, squares, [], steps, fused=True, amsgrad=False, maximize=False,
-                lr=self._rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=self._decay * matrices,
+                lr=pace * self._rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=self._decay * matrices,
             )  # fmt: skip
         for weight in self._dense:
             weight.grad = None

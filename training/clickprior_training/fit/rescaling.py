@@ -24,7 +24,7 @@ def rescale(learner: Learner, dataset: Dataset) -> None:
     passed_seconds = dataset.log.time_of(dataset.train.stop - 1) - learner.census.until
     spec.ages_seconds = survey.age_range(spec.ages_seconds[0], spec.ages_seconds[1] + max(passed_seconds, 0))
     _move_knots(learner, dataset.look_ahead().rows)
-    learner.features = Features(spec, learner.features.vocabulary)
+    learner.features = Features(spec, learner.features.vocabulary, learner.features.tastes)
 
 
 @torch.no_grad()

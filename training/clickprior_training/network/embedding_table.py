@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-RATE, FIRST_SQUARES = 0.15, 0.1
+FIRST_SQUARES = 0.1
 HALF_LIFE_SECONDS = 14 * 86_400
 """Of the squared gradients, from one training to the next. Were they kept for ever, steps would only shrink."""
 
@@ -40,20 +40,26 @@ class EmbeddingTable(nn.Module):
     def age(self, seconds: float) -> None:
         self.squares *= 0.5 ** (seconds / HALF_LIFE_SECONDS)
 
+    def halve_squares(self) -> None:
+        self.squares /= 2
+
+    def shrink(self, rate: float, precision: float) -> None:
+        self.weight /= (1 + rate * precision * (self.squares + FIRST_SQUARES).rsqrt())[:, None]
+
     def forward(self, rows: Tensor) -> Tensor:
         vectors = nn.functional.embedding(rows, self.weight)
         if self.training:
             self._read.append((rows, vectors.requires_grad_()))
         return vectors
 
-    def learn(self) -> list[Tensor]:
+    def learn(self, rate: float) -> list[Tensor]:
         """Step the rows that were read since the last call, and return them."""
         read, self._read = self._read, []
         for rows, vectors in read:
             if vectors.grad is not None:
                 rows, gradients = rows.flatten(), vectors.grad.flatten(0, -2)
                 self.squares.index_add_(0, rows, torch.linalg.vector_norm(gradients, dim=1).square_())
-                steps = self.squares.index_select(0, rows).add_(FIRST_SQUARES).rsqrt_().mul_(-RATE)
+                steps = self.squares.index_select(0, rows).add_(FIRST_SQUARES).rsqrt_().mul_(-rate)
                 self.weight.index_add_(0, rows, gradients * steps[:, None])
         self.weight[0] = 0
         return [rows for rows, _ in read]

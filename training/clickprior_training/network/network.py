@@ -7,18 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from clickprior.attributes.fields import Side
-from clickprior.features.correction import SHIFT, WEIGHT
+from clickprior.features.correction import OWN_RATE, SHIFT, TASTE, WEIGHT
 from clickprior.features.inputs import Features
 from clickprior.features.numbers import WIDTH
 from clickprior_training.config import ModelConfig
 from clickprior_training.logs.rows import POSITIONS
 from clickprior_training.network.backbones import BACKBONES
 from clickprior_training.network.backbones.base import AD, PAIR, VIEWER, Embeddings, Outputs, Shape
+from clickprior_training.network.backbones.layers import Activation, Gains
 from clickprior_training.network.effects import RANK, Effects
 from clickprior_training.network.embedding_table import EmbeddingTable
 from clickprior_training.network.inputs import InputTensors, LiveTensors, SideTensors
 from clickprior_training.network.memory import Dictionaries, History, read_lists
 from clickprior_training.network.velf import PlainIds, VelfIds
+
+LOUD_SPREAD = 0.1
 
 
 class Embedded(NamedTuple):
@@ -211,6 +214,7 @@ class Network(nn.Module):
         if len(self.shared_entries):
             pair_counts = pair_counts * (1 - weight[:, None] * self.shared_entries)
         logit = self._logit(viewer_outputs, ad_outputs[:-1], pair, pair_counts)
+        logit = logit + corrections[:, TASTE] + (1 - weight) * corrections[:, OWN_RATE]
         return self._calibrated(logit) + shift - weight * ad_outputs[-1]
 
     def served(self, inputs: InputTensors) -> Tensor:
@@ -219,9 +223,22 @@ class Network(nn.Module):
         return self.served_logit(*towers, inputs.pair, inputs.pair_counts, inputs.corrections)
 
     def forward(self, inputs: InputTensors) -> Tensor:
-        """[batch], before position, calibration and correction. While the network learns, it has no effects."""
+        """[batch], before position, calibration and correction. While it learns, it has no effects or posterior."""
         viewer_outputs = self.viewer_tower(inputs.viewer, inputs.live)
-        return self._logit(viewer_outputs, self._ad_outputs(inputs.ad), inputs.pair, inputs.pair_counts)
+        logit = self._logit(viewer_outputs, self._ad_outputs(inputs.ad), inputs.pair, inputs.pair_counts)
+        return logit if self.training else logit + inputs.corrections[:, TASTE] + inputs.corrections[:, OWN_RATE]
+
+    @torch.no_grad()
+    def start_loud(self, dropout: float) -> None:
+        """For a log that can bear it: crosses at full strength from the first step, and ids that already differ."""
+        for module in self.modules():
+            if isinstance(module, Activation):
+                module.dropout = dropout
+            elif isinstance(module, Gains):
+                for gains in module:
+                    gains.clamp_(min=1)
+        for table in (self.categories, self.viewer.ids.offsets, self.ad.ids.offsets):
+            table.spread = LOUD_SPREAD
 
     @property
     def device(self) -> torch.device:

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from clickprior_training.network.embedding_table import EmbeddingTable
 
 SCALE = 0.1
-KL_WEIGHT, HYPER_PRIOR_WEIGHT = 0.15, 0.1
-HALF_TRUST_ROWS = 2.0
+KL_WEIGHT, HYPER_PRIOR_WEIGHT = 0.02, 0.1
+HALF_TRUST_ROWS = 0.25
 
 
 class PlainIds(nn.Module):

@@ -8,7 +8,9 @@ import numpy as np
 
 from clickprior.arrays import Array, join, take
 from clickprior.counts.cells import DAY, IMPRESSIONS
+from clickprior.counts.counting import Counts
 from clickprior.counts.keys import Keys, with_builtins
+from clickprior.counts.tastes import Tastes
 from clickprior.errors import InputError
 from clickprior.features.counts import Prior
 from clickprior.features.inputs import FeatureSpec
@@ -128,6 +130,20 @@ class Dataset:
         kept, pooled = aggregated.pooled(window.rows)
         return Window(pooled, take(window.readings, kept))
 
+    def counts_before(self, stop: int) -> Counts:
+        """They change with the next window that is read."""
+        self.look_ahead()
+        self._replay.seek(stop)
+        return self._replay.counts
+
+    def read_tastes(self, tastes: Tastes) -> None:
+        """From now on, rows after the training rows have the live posterior of the model that has these."""
+        if tastes is not self._replay.tastes:
+            self._replay.tastes = tastes
+            self.__dict__.pop("validation_window", None)
+            if self._kept:
+                self._kept = {rows: window for rows, window in self._kept.items() if rows.stop <= self.train.stop}
+
     def windows(self, rows: range) -> Iterator[Window]:
         return map(self.window, self.window_ranges(rows))
 
@@ -230,9 +246,7 @@ class Dataset:
         return self.fit_priors(SAMPLED_SMOOTHING * self.count_unit if self.count_unit > 1 else 0.0)
 
     def fit_priors(self, least_strength: float) -> list[Prior]:
-        self.look_ahead()
-        self._replay.seek(self.train.stop)
-        priors = survey.fit_priors(self._replay.counts, self.config.keys, least_strength)
+        priors = survey.fit_priors(self.counts_before(self.train.stop), self.config.keys, least_strength)
         return ranks.gather([survey.with_most_evidence(prior, self.keys, self.look_ahead()) for prior in priors])[0]
 
     @cached_property

@@ -15,7 +15,7 @@ OUTAGE_SHARE = 0.03
 
 def _forget(window: Window, keys: Array | slice) -> None:
     window.readings.counts[:, keys, IMPRESSIONS] = UNKNOWN
-    window.readings.history[:], window.readings.history_counts[:] = 0, 0
+    window.readings.history[:], window.readings.history_counts[:], window.readings.tastes[:] = 0, 0, 0
 
 
 def simulate(batch: Window, features: Features, random: np.random.Generator) -> None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from clickprior.arrays import Array, join, take
-from clickprior.counts.counting import Counts, Events, Readings
+from clickprior.counts.counting import RECALLED_ADS, Counts, Events, Readings
 from clickprior.counts.keys import ALWAYS, HISTORY, USER, Key, Keys
-from clickprior.counts.records import KEPT_PER_KEY
+from clickprior.counts.tastes import NO_TASTES, Tastes
 from clickprior_training.logs.rows import Rows
 from clickprior_training.logs.sorted_log import SortedLog
 
@@ -95,8 +95,9 @@ class Replay:
     ) -> None:
         """Windows have only the users of `shard`. Without `read_keys`, nothing is counted."""
         self.log, self.keys, self.delay_seconds, self._shard = log, keys, delay_seconds, shard
-        self._counting, self._history_ads = bool(read_keys), KEPT_PER_KEY * (ALWAYS[HISTORY] in read_keys)
+        self._counting, self._history_ads = bool(read_keys), RECALLED_ADS * (ALWAYS[HISTORY] in read_keys)
         self.unlearnt: Sequence[tuple[float, float]] = ()  # rows of these periods are counted, and then weigh nothing
+        self.tastes: Tastes = NO_TASTES  # of the model that the windows are for
         self._bookmark: tuple[int, DelayQueue] | None = None
         self._saved = log.scratch / f"replay-{id(self)}"
         self.counts, self._late_clicks, self._first_counts = opening or Opening(Counts(keys), [], lambda: Counts(keys))
@@ -151,4 +152,5 @@ class Replay:
         arrivals, shown, seen = self._queue.deliver(rows, foreign)
         reads = take(shown, own)._replace(cells=self.keys.cells_to_read(chosen.viewer.tokens, chosen.ad.tokens))
         history_hashes = self.keys.viewer_hashes(chosen.viewer.tokens)[:, HISTORY].copy()
-        return Window(chosen, self.counts.replay(arrivals.events, reads, seen[own], history_hashes, self._history_ads))
+        readings = self.counts.replay(arrivals.events, reads, seen[own], history_hashes, self._history_ads, self.tastes)
+        return Window(chosen, readings)

@@ -33,6 +33,7 @@ def replayed(
     """These rows, with the counts that the model reads."""
     read_keys = model.features.spec.keys if reads_counts(model) else []
     replay = Replay(log, model.features.keys, delay_seconds, read_keys=read_keys, opening=opening)
+    replay.tastes = model.features.tastes
     return replay.windows(rows.start, rows.stop, WINDOW_ROWS)
 
 

@@ -15,11 +15,23 @@ def add_sides(sides: Sequence[Outputs]) -> list[Tensor]:
     return [reduce(torch.add, terms) for terms in zip(*sides, strict=True)]
 
 
+class Activation(nn.Module):
+    """ReLU, with dropout while the network learns."""
+
+    dropout = 0.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = torch.relu(x)
+        if not (self.training and self.dropout):
+            return x
+        return x * (torch.rand_like(x).gt_(self.dropout) / (1 - self.dropout))
+
+
 def hidden_layers(widths: Sequence[int]) -> nn.Sequential:
     """What follows a first linear layer of `widths[0]` outputs, down to one logit."""
     layers = nn.Sequential()
     for inputs, outputs in pairwise([*widths, 1]):
-        layers.append(nn.ReLU())
+        layers.append(Activation())
         layers.append(nn.Linear(inputs, outputs))
     return layers
 

@@ -1,0 +1,62 @@
+"""Adding the users' live posterior to a trained network, where validation rows show that it helps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from clickprior.counts.keys import AD, ALWAYS
+from clickprior.counts.tastes import NO_TASTES
+from clickprior.features.blend import Blend, write_terms
+from clickprior.features.correction import CORRECTION
+from clickprior_training.fit.ad_vectors import fit_ad_vectors
+from clickprior_training.fit.evidence import gain_from
+from clickprior_training.fit.learner import Learner
+from clickprior_training.replay.dataset import Dataset
+
+LEAST_SHARE = 0.001
+"""Of the log loss. For less, a request would do the work for nothing."""
+LEAST_SLOPE = 0.2
+"""The blend is relative to the network's logit, which therefore has to keep a part."""
+_TERMS = ("affinity", "keenness", "own_rate")
+
+
+def add_posterior(learner: Learner, dataset: Dataset) -> None:
+    """The network has to be calibrated afterwards."""
+    features = learner.features
+    prior = next((prior for prior in features.spec.priors if prior.key == ALWAYS[AD]), None)
+    if not (features.spec.history and prior):
+        return
+    logits = learner.logits(dataset.validation_window)
+    tastes = fit_ad_vectors(dataset.counts_before(dataset.train.stop))
+    if tastes is NO_TASTES:
+        return
+    dataset.read_tastes(tastes)
+    blend, (_, readings) = Blend(tastes.precision, prior.alpha, prior.beta), dataset.validation_window
+    terms = np.zeros((len(_TERMS), len(logits), CORRECTION), np.float32)
+    for name, out in zip(_TERMS, terms, strict=True):
+        write_terms(blend._replace(**{name: 1.0}), readings.tastes, readings.counts[:, AD].copy(), out)
+    gain = gain_from(terms.sum(axis=2).T, logits, dataset.validation_window)
+    if gain.exceeds(LEAST_SHARE):
+        shares = (gain.coefficients / max(gain.slope, LEAST_SLOPE)).tolist()
+        features.spec.blend, features.tastes = blend._replace(**dict(zip(_TERMS, shares, strict=True))), tastes
+    dataset.read_tastes(features.tastes)
+
+
+def renew_ad_vectors(learner: Learner, dataset: Dataset, stop: int) -> None:
+    """From the histories as they are before this row. The blend stays, since no rows are left to fit it on."""
+    features = learner.features
+    if features.spec.blend and (tastes := fit_ad_vectors(dataset.counts_before(stop))) is not NO_TASTES:
+        features.spec.blend, features.tastes = features.spec.blend._replace(precision=tastes.precision), tastes
+    dataset.read_tastes(features.tastes)
+
+
+@contextmanager
+def without_posterior(learner: Learner) -> Iterator[None]:
+    """On rows that the ads' vectors have learnt from, it looks better than it is."""
+    spec = learner.features.spec
+    blend, spec.blend = spec.blend, None
+    try:
+        yield
+    finally:
+        spec.blend = blend
