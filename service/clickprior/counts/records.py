@@ -150,11 +150,16 @@ def lifetimes(cells: Array, sizes: Array) -> list[int]:
 @step
 def find(headers: Array, name: Any) -> Any:
     """The header that has this name, or else the empty one where it belongs."""
+    return headers[place_of(headers, name)]
+
+
+@step
+def place_of(headers: Array, name: Any) -> int:
     mask = len(headers) - 1
     index = np.int64(name >> np.uint64(8)) & mask
     while headers[index].name != name and headers[index].name != 0:
         index = (index + 1) & mask
-    return headers[index]
+    return int(index)
 
 
 @step

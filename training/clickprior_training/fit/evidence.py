@@ -72,9 +72,11 @@ def _patterns(viewers: sparse.csr_array, ads: sparse.csr_array, errors: Array) -
     """For the rows that follow those with errors: what the leading singular vectors predict, at a unit spread."""
     size = len(errors)
     noise = errors**2
-    left, right = (
-        own @ sparse.diags_array((noise @ own[:size] + 10 * noise.mean() + 1e-12) ** -0.5) for own in (viewers, ads)
-    )
+
+    def whitened(values: sparse.csr_array) -> sparse.csr_array:
+        return values @ sparse.diags_array((noise @ values[:size] + 10 * noise.mean() + 1e-12) ** -0.5)
+
+    left, right = whitened(viewers), whitened(ads)
     crossed = (left[:size] * errors[:, None]).T @ right[:size]
     of_viewers, strengths, of_ads = randomized_svd(crossed.tocsr(), CROSS_RANK, n_iter=10, random_state=0)
     predicted: Array = ((left[size:] @ of_viewers) * (right[size:] @ of_ads.T)) @ strengths

@@ -15,12 +15,14 @@ from clickprior_training.parallel import ranks
 
 DECAY_PASSES = 2
 """A weight that the data does not hold up fades over this many passes, whatever the size of the log."""
+SHRINKS_PER_PASS = 32
+"""A step touches only its batch's rows. The prior's pull on all rows is saved up, and applied so often."""
 
 
 class Optimiser:
     def __init__(self, network: Network, learning_rate: float, steps_per_pass: float, recipe: Recipe) -> None:
         self._recipe, self._steps_per_pass = recipe, steps_per_pass
-        self._unshrunk_reads = self._unshrunk_steps = 0
+        self._shrink_steps = max(1, round(steps_per_pass / SHRINKS_PER_PASS))
         self._dense: list[Tensor] = list(network.parameters())
         self._tables = list(network.tables())
         self._rate, self._decay = learning_rate, min(1 / (DECAY_PASSES * steps_per_pass), 0.01) / learning_rate
@@ -34,9 +36,8 @@ class Optimiser:
         with ranks.summing_gradients(self._dense):
             touched = {table: table.learn(pace * self._recipe.table_rate) for table in self._tables}
         table_sync.note(touched)
-        if self._recipe.precision:
-            for table in self._tables:
-                table.shrink(pace * self._recipe.table_rate, self._recipe.precision / self._steps_per_pass)
+        if self._recipe.precision and (int(self._steps) + 1) % self._shrink_steps == 0:
+            self._shrink(table_sync, pace)
         for matrices in (True, False):  # only matrices decay
             own = [
                 (w, w.grad, *m)
@@ -53,6 +54,12 @@ class Optimiser:
             weight.grad = None
         self._steps += 1
         torch._foreach_lerp_(self._average, self._dense, 1 / max(1, min(horizon_steps, 1 + float(self._steps) / 4)))
+
+    def _shrink(self, table_sync: TableSync, pace: float) -> None:
+        share_of_pass = self._shrink_steps / self._steps_per_pass
+        with table_sync.changing_all_alike():
+            for table in self._tables:
+                table.shrink(pace * self._recipe.table_rate, share_of_pass * self._recipe.precision)
 
     @torch.no_grad()
     def use_average(self) -> None:

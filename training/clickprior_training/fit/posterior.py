@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import polars as pl
 
 from clickprior.counts.keys import AD, ALWAYS
 from clickprior.counts.tastes import NO_TASTES
 from clickprior.features.blend import Blend, write_terms
 from clickprior.features.correction import CORRECTION
-from clickprior_training.fit.ad_vectors import fit_ad_vectors
+from clickprior_training.fit.ad_vectors import MOST_PAIRS, fit_ad_vectors, pairs_in_histories, pairs_in_rows
 from clickprior_training.fit.evidence import gain_from
 from clickprior_training.fit.learner import Learner
 from clickprior_training.replay.dataset import Dataset
+from clickprior_training.replay.replay import CHUNK_ROWS
 
 LEAST_SHARE = 0.001
 """Of the log loss. For less, a request would do the work for nothing."""
@@ -28,7 +30,7 @@ def add_posterior(learner: Learner, dataset: Dataset) -> None:
     if not (features.spec.history and prior):
         return
     logits = learner.logits(dataset.validation_window)
-    tastes = fit_ad_vectors(dataset.counts_before(dataset.train.stop))
+    tastes = fit_ad_vectors(_latest_pairs(dataset, dataset.train.stop), prior.alpha, prior.beta)
     if tastes is NO_TASTES:
         return
     dataset.read_tastes(tastes)
@@ -44,11 +46,22 @@ def add_posterior(learner: Learner, dataset: Dataset) -> None:
 
 
 def renew_ad_vectors(learner: Learner, dataset: Dataset, stop: int) -> None:
-    """From the histories as they are before this row. The blend stays, since no rows are left to fit it on."""
-    features = learner.features
-    if features.spec.blend and (tastes := fit_ad_vectors(dataset.counts_before(stop))) is not NO_TASTES:
-        features.spec.blend, features.tastes = features.spec.blend._replace(precision=tastes.precision), tastes
+    """From all that is known before this row. The blend stays, since no rows are left to fit it on."""
+    features, blend = learner.features, learner.features.spec.blend
+    if blend is None:
+        return
+    if dataset.earlier_rows:
+        features.tastes = fit_ad_vectors(
+            pairs_in_histories(dataset.counts_before(stop)), blend.alpha, blend.beta, features.tastes
+        )
+    elif (tastes := fit_ad_vectors(_latest_pairs(dataset, stop), blend.alpha, blend.beta)) is not NO_TASTES:
+        features.tastes = tastes
+    features.spec.blend = blend._replace(precision=features.tastes.precision)
     dataset.read_tastes(features.tastes)
+
+
+def _latest_pairs(dataset: Dataset, stop: int) -> pl.DataFrame:
+    return pairs_in_rows(dataset.log.chunks(max(0, stop - MOST_PAIRS), stop, CHUNK_ROWS))
 
 
 @contextmanager

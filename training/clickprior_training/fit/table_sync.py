@@ -4,7 +4,8 @@ A rank steps its own copy of the tables, and every few steps the ranks add up th
 touched. With one process, this does nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ class TableSync:
 
     def __init__(self, tables: Sequence[EmbeddingTable]) -> None:
         self._tables = list(tables) if ranks.world_size() > 1 else []
-        self._agreed = {table: torch.column_stack([table.weight, table.squares]) for table in self._tables}
+        self._agreed = self._copies()
         self._touched = {table: torch.zeros_like(table.squares, dtype=torch.bool) for table in self._tables}
         self._steps = 0
 
@@ -31,6 +32,16 @@ class TableSync:
         self._steps += 1
         if self._steps % SYNC_EVERY_STEPS == 0:
             self.sync()
+
+    @contextmanager
+    def changing_all_alike(self) -> Iterator[None]:
+        """For a change that every rank makes to all its rows."""
+        self.sync()
+        yield
+        self._agreed = self._copies()
+
+    def _copies(self) -> dict[EmbeddingTable, Tensor]:
+        return {table: torch.column_stack([table.weight, table.squares]) for table in self._tables}
 
     def sync(self) -> None:
         if not self._tables:

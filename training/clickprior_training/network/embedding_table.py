@@ -44,6 +44,7 @@ class EmbeddingTable(nn.Module):
         self.squares /= 2
 
     def shrink(self, rate: float, precision: float) -> None:
+        """The step that a normal prior asks of every row, taken implicitly so that no row overshoots zero."""
         self.weight /= (1 + rate * precision * (self.squares + FIRST_SQUARES).rsqrt())[:, None]
 
     def forward(self, rows: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from clickprior_training.network.effects import RANK, Effects
 from clickprior_training.network.embedding_table import EmbeddingTable
 from clickprior_training.network.inputs import InputTensors, LiveTensors, SideTensors
 from clickprior_training.network.memory import Dictionaries, History, read_lists
-from clickprior_training.network.velf import PlainIds, VelfIds
+from clickprior_training.network.velf import FREE, PlainIds, VelfIds
 
 LOUD_SPREAD = 0.1
 
@@ -137,6 +137,8 @@ class Network(nn.Module):
         self.register_buffer("mean_pair", torch.zeros(1, pair_keys + len(pair.columns), size))
         self.register_buffer("mean_viewer_effects", torch.zeros(1, RANK))
         self._viewer_tokens = len(viewer.tokens)
+        if not features.spec.priors:
+            self.viewer.ids.trust = self.ad.ids.trust = FREE
 
     def viewer_vectors(self, viewer: SideTensors, live: LiveTensors) -> Tensor:
         vectors = [self.viewer(viewer, self.categories).vectors]
@@ -237,8 +239,9 @@ class Network(nn.Module):
             elif isinstance(module, Gains):
                 for gains in module:
                     gains.clamp_(min=1)
-        for table in (self.categories, self.viewer.ids.offsets, self.ad.ids.offsets):
-            table.spread = LOUD_SPREAD
+        self.categories.spread = LOUD_SPREAD
+        for ids in self.ids.values():
+            ids.offsets.spread, ids.trust = LOUD_SPREAD, ids.trust._replace(kl_weight=FREE.kl_weight)
 
     @property
     def device(self) -> torch.device:

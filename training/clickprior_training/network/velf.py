@@ -1,19 +1,32 @@
 """Embeddings of user and ad ids: VELF (Xu et al., 2022), or a plain table."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from clickprior_training.network.embedding_table import EmbeddingTable
 
 SCALE = 0.1
-KL_WEIGHT, HYPER_PRIOR_WEIGHT = 0.02, 0.1
-HALF_TRUST_ROWS = 0.25
+HYPER_PRIOR_WEIGHT = 0.1
+
+
+class Trust(NamedTuple):
+    """How far an id may leave its prior."""
+
+    kl_weight: float
+    half_rows: float  # an id with this many training rows is served half of its offset
+
+
+WARY, FREE = Trust(0.15, 2.0), Trust(0.02, 0.25)
+"""Counts tell how often an id is clicked. Without them its embedding has to, and needs more room."""
 
 
 class PlainIds(nn.Module):
     """A row for each id. Ids without one share the zero row."""
 
     frequency: Tensor
+    trust = WARY
 
     def __init__(self, attributes: int, size: int) -> None:
         super().__init__()
@@ -48,7 +61,7 @@ class VelfIds(PlainIds):
         hidden = self.hidden(attributes.flatten(1))
         prior_mean, offset = self.mean(hidden), self.offsets(rows)
         frequency = self.frequency[rows][:, None]
-        gate = frequency / (frequency + HALF_TRUST_ROWS)
+        gate = frequency / (frequency + self.trust.half_rows)
         if not self.training:
             return SCALE * prior_mean + gate * offset, gate
         prior_log_spread, log_ratio = self.log_spread(hidden), self.log_spreads(rows)
@@ -56,7 +69,7 @@ class VelfIds(PlainIds):
         hyper_divergence = divergence_from(prior_mean, prior_log_spread)
         # An id is one draw from its prior however many rows it has, so its rows share its penalty.
         row_penalties = (divergence + HYPER_PRIOR_WEIGHT * hyper_divergence) / frequency.clamp(min=1)
-        self.penalty = KL_WEIGHT * row_penalties.sum()
+        self.penalty = self.trust.kl_weight * row_penalties.sum()
         noise = torch.exp(prior_log_spread + log_ratio) * torch.randn_like(offset)
         return SCALE * (prior_mean + noise) + offset, gate
 
