@@ -11,6 +11,16 @@ WORLDS = {
     "simulator": World(rows=300_000, users=20_000, ads=1_500, seed=1),
     "simulator-small": World(rows=50_000, users=200_000, ads=500, session_rows=1.1, seed=1),
     "simulator-new-ads": World(rows=200_000, users=15_000, ads=2_000, ad_life_days=0.8, seed=1),
+    "simulator-tastes": World(
+        rows=150_000,
+        users=400,
+        ads=400,
+        ad_life_days=365,
+        base_logit=-3.4,
+        hidden_tastes=1.5,
+        attribute_pairs=0.8,
+        seed=1,
+    ),
 }
 
 
@@ -25,9 +35,17 @@ def simulated(name: str) -> Path:
     return config
 
 
+def parser(description: str) -> argparse.ArgumentParser:
+    found = argparse.ArgumentParser(description=description)
+    found.add_argument("sets", nargs="+", help=f"NAME=CONFIG, or one of {', '.join(WORLDS)}")
+    return found
+
+
+def configs(sets: list[str]) -> dict[str, Path]:
+    pairs = (text.partition("=") for text in sets)
+    return {name: Path(path) if path else simulated(name) for name, _, path in pairs}
+
+
 def chosen(description: str) -> dict[str, Path]:
     """Configs by name, from the command line."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("sets", nargs="+", help=f"NAME=CONFIG, or one of {', '.join(WORLDS)}")
-    pairs = (text.partition("=") for text in parser.parse_args().sets)
-    return {name: Path(path) if path else simulated(name) for name, _, path in pairs}
+    return configs(parser(description).parse_args().sets)

@@ -1,4 +1,4 @@
-"""A config's log as the peers read it: the same fields and rows, and our count features for LightGBM."""
+"""A config's log as the peers read it: the same fields and rows, and our count features."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,10 @@ import numpy as np
 import polars as pl
 
 from clickprior.attributes.fields import Side, SideValues
+from clickprior.counts.counting import Readings
 from clickprior.features.counts import CountEncoder
+from clickprior.features.history import encode_history
+from clickprior.features.inputs import FeatureSpec
 from clickprior_training.replay.dataset import Dataset
 
 
@@ -27,13 +30,22 @@ def _columns(side: Side, attributes: SideValues, id_name: str | None) -> dict[st
     return found
 
 
+def _count_columns(spec: FeatureSpec, readings: Readings) -> dict[str, np.ndarray]:
+    """Each key's dictionary, and the history's features summed over its ads. A column is named GROUP/ENTRY."""
+    groups = {}
+    for prior in spec.priors:
+        key = [(spec.keys.index(prior.key), prior)]
+        encoder = CountEncoder(key, spec.count_encodings, spec.ages_seconds, spec.count_unit, spec.usual_traffic)
+        groups["+".join(prior.key)] = encoder.encode(readings.counts, readings.total)
+    if spec.history:
+        groups["history"] = encode_history(readings.history_counts, spec.ages_seconds).sum(axis=2)
+    return {f"{name}/{entry}": column for name, group in groups.items() for entry, column in enumerate(group.T)}
+
+
 def lay_out(dataset: Dataset, folder: Path) -> None:
+    """A log without times has no counts, and gets no `counts.parquet`. `spec.json` is written last."""
     config, fields = dataset.config, dataset.config.fields
     spec, _ = dataset.features(config)
-    priors = [(spec.keys.index(prior.key), prior) for prior in spec.priors]
-    encoder = CountEncoder(
-        priors, ["smoothed", "surprise", "recency"], spec.ages_seconds, spec.count_unit, spec.usual_traffic
-    )
     frames, counts = [], []
     for rows, readings in dataset.windows(range(dataset.log.size)):
         click_time = np.where(rows.label > 0, rows.click_time, rows.time)
@@ -41,10 +53,11 @@ def lay_out(dataset: Dataset, folder: Path) -> None:
         columns |= _columns(fields.viewer_side, rows.viewer, config.user.id)
         columns |= _columns(fields.ad_side, rows.ad, config.ad.id)
         frames.append(pl.DataFrame(columns | _columns(fields.pair_side, rows.pair, None)))
-        counts.append(pl.DataFrame(encoder.encode(readings.counts, readings.total), orient="row"))
+        counts.append(pl.DataFrame(_count_columns(spec, readings)))
     folder.mkdir(parents=True, exist_ok=True)
     pl.concat(frames).write_parquet(folder / "rows.parquet")
-    pl.concat(counts).write_parquet(folder / "counts.parquet")
+    if counts[0].width:
+        pl.concat(counts).write_parquet(folder / "counts.parquet")
     described = {
         source: {
             "id": getattr(group, "id", None),

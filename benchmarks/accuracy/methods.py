@@ -18,14 +18,17 @@ SLICES = [f"{group} {party}" for party in ("users", "ads") for group in ("new", 
 def main() -> None:
     for name, path in sets.chosen(__doc__).items():
         config = load_config(path)
-        large = sum(len(rows.time) for rows in LogReader(config)) > 500_000
-        config = config.changed({"training": {"max_epochs": 1 if large else 2}, "model": {"effects": False}})
-        vary = [f"name={','.join(get_args(BackboneName))}", f"counts={COUNTS}", "history=false", "cold_start=plain"]
+        config = config.changed({"model": {"effects": False}})
+        vary = [f"name={','.join(get_args(BackboneName))}", "cold_start=plain"]
+        if config.keys:  # a log without counts, such as Frappe, learns only from its passes, so it keeps them all
+            large = sum(len(rows.time) for rows in LogReader(config)) > 500_000
+            config = config.changed({"training": {"max_epochs": 1 if large else 2}})
+            vary += [f"counts={COUNTS}", "history=false"]
         vary.append("effects=true")  # which is off for the others, since it would hide what they change
         if any(group.numbers for group in config.groups.values()):
             vary.append(f"numbers={','.join(get_args(NumberEncoding))}")
         chosen = variants(config, vary, cross=False)
-        for ids in ("velf", "plain"):
+        for ids in ("velf", "plain") if config.keys else ():
             chosen[f"no counts or history, {ids}"] = config.changed(
                 {"model": {"counts": [], "history": False, "cold_start": ids}}
             )

@@ -1,74 +1,86 @@
-"""clickprior against other CTR libraries, on the same fields and rows. A peer's finished result is reused."""
+"""clickprior against other CTR libraries, on the same fields and rows.
+
+A peer's finished result is reused, and clickprior's is replaced. The table has every result that is saved.
+"""
 
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 from benchmarks import sets
+from benchmarks.accuracy import results
 from benchmarks.accuracy.layout import lay_out
 from benchmarks.environments import python_for
 
-from clickprior.cli import console
-from clickprior_training.config import load_config
+from clickprior_training.config import Config, load_config
 from clickprior_training.evaluate import evaluation
-from clickprior_training.fit.calibration import log_losses
 from clickprior_training.fit.choosing import fit
 from clickprior_training.fit.devices import use_device
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.replay.dataset import Dataset
 
-PEERS = Path(__file__).parent / "peers"
+SCRIPTS = Path(__file__).parent / "peers"
+PEERS = {
+    "lightgbm": ["run_lightgbm.py"],
+    "catboost": ["run_catboost.py"],
+    "vowpal": ["run_vowpal.py"],
+    "deepctr": ["run_deepctr.py"],
+    "fuxictr": ["run_fuxictr.py"],
+    "fuxictr-counts": ["run_fuxictr.py", "--counts"],
+}
 SEEDS = 3
 
 
-def row(
-    name: str, runs: np.ndarray, test: evaluation.Predictions, dataset: Dataset, truth: np.ndarray | None
-) -> list[str]:
-    measured = [evaluation.slices(test._replace(probability=scores), dataset) for scores in runs]
-
-    def mean(part: str, field: str, pattern: str = ".4f") -> str:
-        values = [getattr(slices[part], field) for slices in measured]
-        return console.figure(None if None in values else np.mean(values), pattern)
-
-    cells = [name, mean("all", "auc"), mean("all", "normalised_entropy"), mean("all", "calibration", ".3f")]
-    cells += [mean(part, field) for part in ("new users", "new ads") for field in ("auc", "normalised_entropy")]
-    if truth is not None:
-        excess = log_losses(_logit(runs), truth) - log_losses(_logit(truth), truth)
-        cells.append(f"{excess.mean():.5f}")
-    return cells
+def open_dataset(path: Path) -> Dataset:
+    config = load_config(path)
+    return Dataset(config, SortedLog(LogReader(config)), kept_rows=1_500_000)
 
 
-def _logit(probability: np.ndarray) -> np.ndarray:
-    probability = probability.astype(float).clip(1e-9, 1 - 1e-9)
-    return np.log(probability / (1 - probability))
+def laid_out(name: str, dataset: Dataset) -> Path:
+    folder = sets.WORK / "accuracy" / name
+    if not (folder / "spec.json").exists():
+        lay_out(Dataset(dataset.config, dataset.log, kept_rows=0), folder)
+    return folder
+
+
+def run_peer(folder: Path, script: str, *options: str) -> None:
+    python = python_for("accuracy", SCRIPTS / "requirements.txt")
+    subprocess.run([python, SCRIPTS / script, folder, *options], check=True, stdout=subprocess.DEVNULL)
+
+
+def predictions(dataset: Dataset, config: Config, seed: int) -> evaluation.Predictions:
+    return evaluation.held_out(fit(dataset, config.changed({"training": {"seed": seed}})).learner, dataset)
+
+
+def run_ours(folder: Path, dataset: Dataset, seeds: int) -> None:
+    configs = {"clickprior": dataset.config}
+    if dataset.config.keys:
+        configs["clickprior without counts"] = dataset.config.changed({"counts": {"keys": []}})
+    for name, config in configs.items():
+        own = dataset if config is dataset.config else Dataset(config, dataset.log, kept_rows=1_500_000)
+        scores = [predictions(own, config, seed).probability for seed in range(seeds)]
+        results.save(folder, name, scores, live_counts="yes" if config.keys else "no")
 
 
 def main() -> None:
-    chosen = sets.chosen(__doc__)
+    parser = sets.parser(__doc__)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="by default, all of them")
+    parser.add_argument("--only", choices=["peers", "clickprior", "table"], help="`table` trains nothing")
+    parser.add_argument("--seeds", type=int, default=SEEDS, help="of clickprior")
+    options = parser.parse_args()
     use_device("cpu")
-    python = python_for("accuracy", PEERS / "requirements.txt")
-    for name, path in chosen.items():
-        config, folder = load_config(path), sets.WORK / "accuracy" / name
-        dataset = Dataset(config, SortedLog(LogReader(config)), kept_rows=1_500_000)
-        if not (folder / "counts.parquet").exists():
-            lay_out(Dataset(config, dataset.log, kept_rows=0), folder)
-        for script in sorted(PEERS.glob("run_*.py")):
-            subprocess.run([python, script, folder], check=True, stdout=subprocess.DEVNULL)
-        ours = [
-            evaluation.held_out(fit(dataset, config.changed({"training": {"seed": seed}})).learner, dataset)
-            for seed in range(SEEDS)
-        ]
-        results = {"clickprior": np.array([found.probability for found in ours])}
-        results |= {file.stem: np.load(file)["scores"] for file in sorted(folder.glob("results/*.npz"))}
-        truth = None
-        headers = ["AUC", "NE", "Predicted / observed", "New users: AUC", "NE", "New ads: AUC", "NE"]
+    for name, path in sets.configs(options.sets).items():
+        dataset, folder, truth = open_dataset(path), sets.WORK / "accuracy" / name, None
+        if options.only in (None, "peers"):
+            laid_out(name, dataset)
+            for peer in options.peers:
+                run_peer(folder, *PEERS[peer])
+        if options.only in (None, "clickprior"):
+            run_ours(folder, dataset, options.seeds)
         if name in sets.WORLDS:
             truth = pl.read_parquet(path.parent / "impressions.parquet")["probability"][dataset.test.start :].to_numpy()
-            results["the true probabilities"] = truth[None]
-            headers.append("KL from the truth")
-        console.table([name, *headers], [row(peer, runs, ours[0], dataset, truth) for peer, runs in results.items()])
+        results.print_table(folder, dataset, truth)
 
 
 if __name__ == "__main__":

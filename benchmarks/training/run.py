@@ -17,6 +17,7 @@ from clickprior_training.config import parse_config
 from clickprior_training.fit.checkpoints import Cursor
 from clickprior_training.fit.fitting import Fitting
 from clickprior_training.fit.learner import Learner
+from clickprior_training.fit.recipes import quiet_recipe
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.replay.dataset import Dataset
@@ -49,7 +50,7 @@ def ours(ids: np.ndarray, sizes: list[int], labels: np.ndarray, folder: Path) ->
     rows[np.isin(tokens, users)] = 1 + np.random.default_rng(0).permutation(sizes[0])[: len(users)]
     learner.features.vocabulary = Vocabulary.of(tokens.copy(), rows)
     learner.network.grow(learner.network.sizes | {"users": sizes[0] + 1, "ads": sizes[1] + 1})
-    fitting = Fitting(learner, dataset)
+    fitting = Fitting(learner, dataset, quiet_recipe(len(dataset.train)))
     for rows in (dataset.train[: 3 * BATCH], dataset.train):  # the first warms up
         passing, started = fitting.one_pass(rows, "", fitting.optimiser(), Cursor()), time.perf_counter()
         list(passing)

@@ -1,12 +1,13 @@
 """What the peers share: the laid-out log, its encodings, and the search on validation log loss.
 
-Each peer runs as `python run_X.py FOLDER`. It reads `rows.parquet` and `spec.json` there, and writes
-`results/<name>.npz` with `scores` (test probabilities, [seeds, rows]) and `settings` (JSON).
+Each peer runs as `python run_X.py FOLDER`. It reads `rows.parquet`, `spec.json` and perhaps `counts.parquet` there,
+and writes `results/<name>.npz` with `scores` (test probabilities, [seeds, rows]), `live_counts` and `settings` (JSON).
 """
 
 import json
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -45,6 +46,7 @@ class Log:
         self.folder = folder
         self.spec = json.loads((folder / "spec.json").read_text())
         self.rows = pl.read_parquet(folder / "rows.parquet")
+        self.has_counts = (folder / "counts.parquet").exists()
         self.labels = self.rows["label"].to_numpy().astype(np.float32)
 
         self.train = slice(0, self.spec["train_rows"])
@@ -112,6 +114,19 @@ class Log:
             **{f"{name}_rank": self.ranks(name) for name in self.numbers},
         }
 
+    def counts(self) -> list[pl.Series]:
+        """clickprior's live count features, less those that are constant on the training rows."""
+        columns = pl.read_parquet(self.folder / "counts.parquet").get_columns() if self.has_counts else []
+        return [column for column in columns if column[self.train].n_unique() > 1]
+
+    def count_inputs(self) -> dict[str, np.ndarray]:
+        """[rows, entries] for each count key and for the history, standardised."""
+        groups = defaultdict(list)
+        for column in self.counts():
+            seen = column[self.train]
+            groups[column.name.rpartition("/")[0]].append(((column - seen.mean()) / seen.std()).clip(-10, 10))
+        return {f"counts_{index}": np.stack(group, axis=1) for index, group in enumerate(groups.values())}
+
     def tree_numbers(self, flags_per_list: int = 64) -> pl.DataFrame:
         """The numbers, and a flag for each of a list's commonest items. Has no columns if there are none."""
         flags = [
@@ -130,6 +145,7 @@ def benchmark(
     start: Setting,
     stages: list[list[Setting]],
     seeds: int = 1,
+    live_counts: str = "no",
 ) -> None:
     """Search for a setting, and save its test scores, unless they are already saved.
 
@@ -164,5 +180,7 @@ def benchmark(
     path.parent.mkdir(exist_ok=True)
     partial = path.with_suffix(".partial")
     with partial.open("wb") as file:
-        np.savez_compressed(file, scores=np.array(scores, np.float32), settings=json.dumps(settings))
+        np.savez_compressed(
+            file, scores=np.array(scores, np.float32), live_counts=live_counts, settings=json.dumps(settings)
+        )
     partial.replace(path)

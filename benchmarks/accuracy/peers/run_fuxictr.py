@@ -4,8 +4,11 @@ Its wheel has the layers and the trainer, but these models only in a form for lo
 at all. So they are put together here from its layers, and its trainer fits them.
 """
 
+import argparse
+import json
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -19,12 +22,19 @@ from torch import Tensor, nn
 
 Batch = dict[str, Tensor]
 
+START = NETWORK_START | {"batch_norm": False, "monitor": "logloss"}
+STAGES = [*NETWORK_STAGES, [{"batch_norm": True}]]
+# The recipe of the BARS benchmark, at clickprior's default sizes. A log without times, as Frappe is, starts from it.
+BARS = NETWORK_START | {"batch_norm": True, "monitor": "AUC", "embedding_l2": 0.05, "batch_size": 4096, "min_count": 1}
+
 
 class DeepFM(nn.Module):
     def __init__(self, fields: FeatureMap, width: int, setting: Setting) -> None:
         super().__init__()
         self.fm = FactorizationMachine(fields)
-        self.mlp = MLP_Block(width, setting["hidden"], output_dim=1, dropout_rates=setting["dropout"])
+        self.mlp = MLP_Block(
+            width, setting["hidden"], output_dim=1, dropout_rates=setting["dropout"], batch_norm=setting["batch_norm"]
+        )
 
     def forward(self, inputs: Batch, embeddings: Tensor) -> Tensor:
         return self.fm(inputs, embeddings) + self.mlp(embeddings.flatten(1))
@@ -34,7 +44,9 @@ class DCNv2(nn.Module):
     def __init__(self, fields: FeatureMap, width: int, setting: Setting) -> None:
         super().__init__()
         self.cross = CrossNetV2(width, num_layers=2)
-        self.mlp = MLP_Block(width, setting["hidden"], dropout_rates=setting["dropout"])
+        self.mlp = MLP_Block(
+            width, setting["hidden"], dropout_rates=setting["dropout"], batch_norm=setting["batch_norm"]
+        )
         self.output = nn.Linear(width + setting["hidden"][-1], 1)
 
     def forward(self, inputs: Batch, embeddings: Tensor) -> Tensor:
@@ -47,13 +59,16 @@ class FinalMLP(nn.Module):
         super().__init__()
         hidden = setting["hidden"]
         self.gates = FeatureSelection(fields, width, setting["embedding_dim"], fs_hidden_units=[64])
-        self.first = MLP_Block(width, hidden, dropout_rates=setting["dropout"])
-        self.second = MLP_Block(width, hidden, dropout_rates=setting["dropout"])
+        self.first = MLP_Block(width, hidden, dropout_rates=setting["dropout"], batch_norm=setting["batch_norm"])
+        self.second = MLP_Block(width, hidden, dropout_rates=setting["dropout"], batch_norm=setting["batch_norm"])
         self.fusion = InteractionAggregation(hidden[-1], hidden[-1])
 
     def forward(self, inputs: Batch, embeddings: Tensor) -> Tensor:
         first, second = self.gates(inputs, embeddings.flatten(1))
         return self.fusion(self.first(first), self.second(second))
+
+
+BACKBONES = {backbone.__name__: backbone for backbone in (DeepFM, DCNv2, FinalMLP)}
 
 
 class Model(BaseModel):
@@ -62,9 +77,9 @@ class Model(BaseModel):
     def __init__(self, backbone: type, fields: FeatureMap, setting: Setting, base_logit: float) -> None:
         super().__init__(
             fields,
-            monitor="logloss",
-            monitor_mode="min",
-            metrics=["logloss"],
+            monitor=setting["monitor"],
+            monitor_mode="max" if setting["monitor"] == "AUC" else "min",
+            metrics=[setting["monitor"]],
             embedding_regularizer=setting["embedding_l2"],
             model_root=fields.data_dir,
             verbose=0,
@@ -96,6 +111,8 @@ class Batches:
 
 
 def describe(column: np.ndarray) -> dict:
+    if column.dtype.kind == "f" and column.ndim == 2:  # a linear layer makes one field of it
+        return {"type": "embedding", "pretrain_dim": column.shape[1]}
     if column.dtype.kind == "f":
         return {"type": "numeric"}
     table = {"vocab_size": int(column.max()) + 1, "padding_idx": 0}
@@ -104,23 +121,57 @@ def describe(column: np.ndarray) -> dict:
     return {"type": "categorical", **table}
 
 
-def fit(backbone: type, log: Log, setting: Setting, seed: int) -> np.ndarray:
+def train(backbone: type, log: Log, inputs: dict[str, np.ndarray], setting: Setting, seed: int) -> Model:
+    """The trainer takes a tenth of the rate on each plateau, stops after two in a row, and keeps its best epoch."""
     torch.manual_seed(seed)
-    inputs = log.network_inputs(setting["min_count"])
-    batches = partial(Batches, inputs | {"label": log.labels}, size=log.batch_size)
+    batches = partial(Batches, inputs | {"label": log.labels}, size=setting.get("batch_size", log.batch_size))
     with TemporaryDirectory() as checkpoints:
         fields = FeatureMap(dataset_id="", data_dir=checkpoints)
         fields.features.update({name: describe(column) for name, column in inputs.items()})
         fields.num_fields, fields.labels = len(inputs), ["label"]
         model = Model(backbone, fields, setting, log.base_logit)
-        model.fit(batches(log.train, shuffle=True), epochs=20, validation_data=batches(log.validation))
-    return model.predict(batches(log.held_out))
+        model.fit(batches(log.train, shuffle=True), epochs=100, validation_data=batches(log.validation))
+    return model
+
+
+def fit(backbone: type, counts: dict[str, np.ndarray], log: Log, setting: Setting, seed: int) -> np.ndarray:
+    inputs = log.network_inputs(setting["min_count"]) | counts
+    return train(backbone, log, inputs, setting, seed).predict(Batches(inputs, log.held_out, log.batch_size))
+
+
+def search(log: Log, model: str, with_counts: bool = False) -> None:
+    name = f"FuxiCTR {model} with counts" if with_counts else f"FuxiCTR {model}"
+    fitting = partial(fit, BACKBONES[model], log.count_inputs() if with_counts else {})
+    start = START if log.has_counts else BARS
+    benchmark(log, name, "fuxictr", fitting, start, STAGES, seeds=3, live_counts="yes" if with_counts else "no")
+
+
+def best_model(log: Log) -> str:
+    """By validation log loss, without counts."""
+
+    def loss(model: str) -> float:
+        search(log, model)
+        settings = json.loads(np.load(log.folder / "results" / f"FuxiCTR {model}.npz")["settings"].item())
+        return min(trial["validation_log_loss"] for trial in settings["searched"])
+
+    return min(BACKBONES, key=loss)
+
+
+def use_threads() -> None:
+    torch.set_num_threads(THREADS)
+    torch.set_flush_denormal(True)  # weight decay makes denormals, which are slow
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(THREADS)
-    torch.set_flush_denormal(True)  # weight decay makes denormals, which are slow
-    log = Log.from_command_line()
-    for backbone in (DeepFM, DCNv2, FinalMLP):
-        name = f"FuxiCTR {backbone.__name__}"
-        benchmark(log, name, "fuxictr", partial(fit, backbone), NETWORK_START, NETWORK_STAGES, seeds=3)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--counts", action="store_true", help="give the best model the live count features")
+    parser.add_argument("--model", choices=BACKBONES, help="run only this one")
+    options = parser.parse_args()
+    use_threads()
+    log = Log(options.folder)
+    if not options.counts:
+        for model in [options.model] if options.model else BACKBONES:
+            search(log, model)
+    elif log.has_counts:
+        search(log, options.model or best_model(log), with_counts=True)

@@ -2,7 +2,6 @@
 
 import lightgbm
 import numpy as np
-import polars as pl
 from common import THREADS, Log, Setting, benchmark
 
 # Values seen fewer than `min_count` times share a code: splits on rare ids overfit, and counts cover them.
@@ -30,7 +29,7 @@ def fit(log: Log, setting: Setting, seed: int) -> np.ndarray:
     columns = [
         *(log.codes(name, min_count) for name in log.categories),
         *log.tree_numbers().get_columns(),
-        *pl.read_parquet(log.folder / "counts.parquet").get_columns(),
+        *log.counts(),
     ]
     table = np.stack([np.asarray(column, np.float32) for column in columns], axis=1)
     categories = list(range(len(log.categories)))
@@ -47,4 +46,5 @@ def fit(log: Log, setting: Setting, seed: int) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    benchmark(Log.from_command_line(), "LightGBM", "lightgbm", fit, START, STAGES)
+    log = Log.from_command_line()
+    benchmark(log, "LightGBM", "lightgbm", fit, START, STAGES, live_counts="yes" if log.has_counts else "no")

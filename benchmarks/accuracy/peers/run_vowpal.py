@@ -84,4 +84,12 @@ if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         stream = Path(scratch) / "stream"
         scored = write_stream(log, stream)
-        benchmark(log, "Vowpal Wabbit", "vowpalwabbit", partial(fit, stream, scored), START, STAGES)
+        benchmark(
+            log,
+            "Vowpal Wabbit",
+            "vowpalwabbit",
+            partial(fit, stream, scored),
+            START,
+            STAGES,
+            live_counts="no, but learns online",
+        )

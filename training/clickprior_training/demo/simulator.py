@@ -2,7 +2,7 @@
 
 About 2% of impressions are clicked. Activity is heavy-tailed and comes in sessions. Ads belong to campaigns,
 and are born and die within days. Attributes matter alone and in pairs, users tire of an ad, tastes drift,
-and clicks arrive late.
+and clicks arrive late. A world can also have tastes that no attribute shows, and many more pairs that matter.
 """
 
 import itertools
@@ -66,6 +66,9 @@ class World:
     click_delay_seconds: float = 120.0  # the median
     drift: float = 0.1  # how far a topic's or a site's logit wanders in a day
     seed: int = 0
+    base_logit: float = -4.55
+    hidden_tastes: float = 0.0  # the spread in logits of ⟨user's vector, ad's vector⟩, which no attribute shows
+    attribute_pairs: float = 0.0  # the spread in logits of all pairs of a user's category and an ad's, summed
 
 
 DEMO = World(rows=50_000, users=2_500, ads=200)
@@ -84,6 +87,7 @@ class Simulator:
         hours = int(world.days * 24) + 2
         self._drift = np.cumsum(random.normal(0, world.drift / 24**0.5, (hours, TOPICS + 50)), axis=0)
         self._drift -= self._drift.mean(axis=1, keepdims=True)
+        self._make_crosses(np.random.default_rng([world.seed, 2]))
 
     def _categories(self, sizes: dict[str, int], count: int) -> tuple[dict[str, Array], Array]:
         values = {name: self._random.integers(size, size=count) for name, size in sizes.items()}
@@ -130,6 +134,24 @@ class Simulator:
             pl.format("a{}", "ad_id").alias("ad_id"), tags=_joined(tags)
         )
 
+    def _make_crosses(self, random: np.random.Generator) -> None:
+        """They have a generator of their own, so their strengths change nothing else in a world."""
+        world = self.world
+        self._hidden_user = random.normal(0, world.hidden_tastes / TASTES**0.5, (world.users, TASTES))
+        self._hidden_ad = random.normal(0, 1, (world.ads, TASTES))
+        pairs = list(itertools.product(USER_CATEGORIES, AD_CATEGORIES))
+        spread = world.attribute_pairs / len(pairs) ** 0.5
+        self._pairs = {
+            (of_user, of_ad): random.normal(0, spread, (USER_CATEGORIES[of_user], AD_CATEGORIES[of_ad]))
+            for of_user, of_ad in pairs
+        }
+
+    def _cross_logit(self, user: Array, ad: Array) -> Array:
+        logit: Array = (self._hidden_user[user] * self._hidden_ad[ad]).sum(axis=1)
+        for (of_user, of_ad), effects in self._pairs.items():
+            logit += effects[self._user[of_user][user], self._ad[of_ad][ad]]
+        return logit
+
     def impressions(self) -> Iterator[pl.DataFrame]:
         """Frames in time order. `probability` is the truth, which no config may use."""
         world = self.world
@@ -172,7 +194,7 @@ class Simulator:
         slot, topic, hour = random.integers(4, size=size), self._topic[ad], (time // 3600 % 24).astype(int)
         drift = self._drift[int((start - self.start_time) // 3600)]
         probability = expit(
-            -4.55
+            self.world.base_logit
             + self._user_logit[user]
             + self._ad_logit[ad]
             + (self._user_taste[user] * self._ad_taste[ad]).sum(axis=1)
@@ -186,6 +208,7 @@ class Simulator:
             + drift[TOPICS + site]
             + session_effect
             - 0.4 * np.log1p(fatigue)
+            + self._cross_logit(user, ad)
         )
         clicked = random.random(size) < probability
         delay = self.world.click_delay_seconds * random.lognormal(0, 1, size)
