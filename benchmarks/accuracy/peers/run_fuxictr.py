@@ -32,6 +32,10 @@ class DeepFM(nn.Module):
     def __init__(self, fields: FeatureMap, width: int, setting: Setting) -> None:
         super().__init__()
         self.fm = FactorizationMachine(fields)
+        for name, field in fields.features.items():
+            if field["type"] == "embedding":  # FuxiCTR's linear part has no weights for a vector
+                encoders = self.fm.lr_layer.embedding_layer.embedding_layer.feature_encoders
+                encoders[name] = nn.Linear(field["pretrain_dim"], 1, bias=False)
         self.mlp = MLP_Block(
             width, setting["hidden"], output_dim=1, dropout_rates=setting["dropout"], batch_norm=setting["batch_norm"]
         )
@@ -88,6 +92,9 @@ class Model(BaseModel):
         self.embedding = FeatureEmbedding(fields, setting["embedding_dim"])
         self.backbone = backbone(fields, fields.num_fields * setting["embedding_dim"], setting)
         self.reset_parameters()
+        for name, weight in self.named_parameters():
+            if ".feature_encoders.counts_" in name:  # as small as its embeddings, or their products swamp the logit
+                nn.init.normal_(weight, std=1e-4)
         self.loss_fn = nn.functional.binary_cross_entropy
         self.optimizer = torch.optim.Adam(self.parameters(), setting["learning_rate"], fused=True)
 
