@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from clickprior_training.network.backbones.base import Backbone, Precomputed, Shape
-from clickprior_training.network.backbones.layers import Linear, Stacked
+from clickprior_training.network.backbones.layers import Gains, Linear, Stacked
 
 
 class AFM(Backbone):
@@ -16,12 +16,13 @@ class AFM(Backbone):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.linear = Linear(shape)
-        self.stacked = Stacked()
+        self.stacked = Stacked(Gains(shape))
         left, right = torch.triu_indices(shape.fields, shape.fields, 1)
         self.register_buffer("left", left, persistent=False)
         self.register_buffer("right", right, persistent=False)
         self.attention = nn.Sequential(nn.Linear(shape.size, 8), nn.ReLU(), nn.Linear(8, 1, bias=False))
-        self.p = nn.Parameter(torch.full((shape.size, 1), len(left) / 16))  # undoes the averaging, at first
+        self.p = nn.Parameter(torch.full((shape.size, 1), float(len(left))))
+        nn.init.zeros_(self.attention[-1].weight)  # so that, with this p, it starts as a factorisation machine
 
     def forward(self, x: Precomputed) -> Tensor:
         v = self.stacked(x)
