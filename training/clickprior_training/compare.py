@@ -13,6 +13,7 @@ from clickprior_training.evaluate.evaluation import Predictions, Slice
 from clickprior_training.export.timing import scoring_seconds
 from clickprior_training.fit.choosing import fit
 from clickprior_training.fit.devices import use_device
+from clickprior_training.keys.choosing import with_chosen_keys
 from clickprior_training.logs.lag import drop_lagging_tail
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
@@ -36,6 +37,9 @@ def compare(
     use_device(device)
     log = SortedLog(LogReader(config), progress)
     drop_lagging_tail(log)
+    if config.chooses_keys:
+        config = with_chosen_keys(config, log)
+        chosen = {name: variant.with_keys(config.keys) for name, variant in chosen.items()}
     dataset = Dataset(config, log, kept_rows=1_500_000)
     dataset.prepare()
     results, resamples = [], []

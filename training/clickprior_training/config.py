@@ -1,7 +1,7 @@
 """The config file."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from operator import mul
 from pathlib import Path
@@ -167,22 +167,27 @@ class Config(Section):
 
     @property
     def keys(self) -> list[Key]:
-        """The keys whose counts the model reads."""
+        """The keys whose counts the model reads. Until keys are chosen, those of the ids alone."""
         if not self.has_times or self.counts.keys == []:
             return []
-        if self.counts.keys is None:
-            chosen = [[f"ad.{name}"] for name in self.ad.categories[:2]]
-            chosen += [["user.id", *key] for key in chosen]
-        else:
-            chosen = [[self._qualified(column) for column in dict.fromkeys(key)] for key in self.counts.keys]
+        chosen = [[self._qualified(column) for column in dict.fromkeys(key)] for key in self.counts.keys or []]
         absent = {name for name, party in (("user.id", self.user), ("ad.id", self.ad)) if not party.id}
         return [key for key in with_builtins([*ALWAYS, *chosen]) if absent.isdisjoint(key)]
+
+    @property
+    def chooses_keys(self) -> bool:
+        """Whether it leaves the keys to training."""
+        return self.has_times and self.counts.keys is None
+
+    def with_keys(self, keys: Iterable[Key]) -> "Config":
+        """A copy that names these keys, and those of the ids."""
+        return self.changed({"counts": {"keys": [list(key) for key in with_builtins(keys)]}})
 
     def _qualified(self, column: str) -> str:
         names = {f"{s}.{name}": name for s, group in self.groups.items() for name in group.categories}
         names = {name: plain for name, plain in names.items() if not name.startswith("pair.")}
         names = {"user.id": self.user.id or "", "ad.id": self.ad.id or "", **names}
-        found = [name for name, plain in names.items() if column in (name, plain)]
+        found = [column] if column in names else [name for name, plain in names.items() if column == plain]
         if not found and column.removeprefix("pair.") in self.pair.names:
             raise ValueError(f"[counts] keys: {column!r} is in [pair], whose fields cannot be counted; remove the key")
         if not found:

@@ -7,13 +7,14 @@ import numpy as np
 
 from clickprior.arrays import Array, take
 from clickprior.attributes.fields import Fields
-from clickprior.counts.keys import Keys, with_builtins
+from clickprior.counts.keys import Key, Keys, with_builtins
 from clickprior.models.manifest import FORMAT_VERSION, Lineage
 from clickprior.models.model import Model
 from clickprior_training.config import Config, SplitConfig, parse_config
 from clickprior_training.history import counting, erasing, new_rows, reading, stalls
 from clickprior_training.history.new_rows import Learnt, Period
 from clickprior_training.history.table import History
+from clickprior_training.keys.choosing import with_chosen_keys
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.progress import Progress
 from clickprior_training.replay.dataset import Dataset, Past, Split
@@ -48,6 +49,7 @@ class Plan(NamedTuple):
     skipped: Array
     known_stop: int
     parent: Model | None
+    kept_keys: list[Key] | None  # the live version's, for a config that names none. Without them, it chooses
     live_is_rival: bool  # it has learnt none of the test rows
     usual_rate: float
     lineage: Lineage
@@ -60,8 +62,12 @@ class Plan(NamedTuple):
         return counting.opening(self.history, keys, self.start, progress)
 
     def dataset(self, config: Config, progress: Progress) -> Dataset:
+        """Its config names its keys."""
         fields = config.fields
         log = self.log(fields, progress)
+        if self.kept_keys is not None:
+            config = config.with_keys(self.kept_keys)
+        config = with_chosen_keys(config, log, self.split.train, self.skipped)
         past = Past(
             opening=self.opening(Keys(with_builtins(config.keys), fields.viewer_side, fields.ad_side), progress),
             earlier_rows=max(0, self.history.size - log.size) if self.parent else 0,
@@ -83,7 +89,9 @@ def make_plan(
 ) -> Plan | TooFew | Stalled:
     """Impressions after `closed_until` are left out, since they may yet be clicked. `force` overlooks a stall."""
     learnt = _learnt_by(live, history)
-    parent = live if live and not fresh and _can_go_on_from(live, config) else None
+    kept_keys = _keys_to_keep(live, config) if live and not fresh else None
+    keyed = config if kept_keys is None else config.with_keys(kept_keys)
+    parent = live if live and not fresh and _can_go_on_from(live, keyed) else None
     mended = new_rows.with_clicks_since(history, learnt)
     start = new_rows.replay_start(history, learnt, mended) if parent else -math.inf
     rows = new_rows.outline(history, learnt, mended, start, closed_until, window_seconds)
@@ -105,7 +113,7 @@ def make_plan(
 
     in_gap = new_rows.within(rows.time, gaps)
     if parent and _is_outgrown(parent, int(np.count_nonzero(~in_gap))):
-        parent = None
+        parent = kept_keys = None
     skipped = in_gap | ~rows.new if parent else in_gap
     places = np.flatnonzero(~skipped)
     if len(places) < FEWEST_NEW_ROWS:
@@ -128,6 +136,7 @@ def make_plan(
         skipped=skipped[:size],
         known_stop=min(size, int(np.searchsorted(rows.time, learnt.until, "right"))) if parent else 0,
         parent=parent,
+        kept_keys=kept_keys,
         live_is_rival=live_is_rival,
         usual_rate=usual_rate,
         lineage=Lineage(
@@ -135,6 +144,7 @@ def make_plan(
             founding_batch=_founding_batch(parent, history) if parent else history.batch,
             history=history.id,
             batch=history.batch,
+            chose_keys=config.chooses_keys,
             gaps=_begun_by(gaps, rows.time[size - 1]),
         ),
     )
@@ -156,8 +166,25 @@ def _founding_batch(model: Model | None, history: History) -> int:
     return model.manifest.lineage.founding_batch
 
 
+def given_config(model: Model) -> Config:
+    """The one that it was trained from, without any keys that were chosen for it."""
+    config = parse_config(model.manifest.config)
+    return config.changed({"counts": {"keys": None}}) if model.manifest.lineage.chose_keys else config
+
+
+def _keyed_config(model: Model) -> Config:
+    """The first release stored a config as it was given, so its keys may be in the features alone."""
+    config = parse_config(model.manifest.config)
+    return config.with_keys(model.manifest.features.keys) if config.chooses_keys else config
+
+
+def _keys_to_keep(live: Model, config: Config) -> list[Key] | None:
+    earlier = _keyed_config(live)
+    return earlier.keys if config.chooses_keys and config.fields == earlier.fields else None
+
+
 def _can_go_on_from(live: Model, config: Config) -> bool:
-    earlier = parse_config(live.manifest.config)
+    earlier = _keyed_config(live)
     same_inputs = (config.fields, config.keys) == (earlier.fields, earlier.keys)
     same_model = (config.model, config.time_zone) == (earlier.model, earlier.time_zone)
     return same_inputs and same_model and live.manifest.format_version == FORMAT_VERSION

@@ -33,4 +33,6 @@ def prepare(path: Path | None, settings: Settings, progress: Progress) -> str:
     backfill(config, settings, progress)
     trained = train(config, models, progress)
     assert trained
+    if config.chooses_keys:
+        backfill(None, settings, progress)
     return f"Trained version {trained.version} on {path}. Its report: {models.url}/{trained.version}/report.html"

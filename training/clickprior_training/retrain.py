@@ -4,7 +4,7 @@ import logging
 import time
 from typing import Literal, NamedTuple
 
-from clickprior.counts.keys import with_builtins
+from clickprior.counts.keys import Key
 from clickprior.errors import InputError, Unavailable
 from clickprior.models import promotion
 from clickprior.models.loader import borrowed
@@ -13,7 +13,7 @@ from clickprior.models.model_store import ModelStore
 from clickprior.settings import Settings
 from clickprior.store import with_store
 from clickprior.store.metadata import read_metadata
-from clickprior_training.config import Config, parse_config
+from clickprior_training.config import Config
 from clickprior_training.evaluate.evaluation import evaluate_then_learn
 from clickprior_training.export import export
 from clickprior_training.export.candidate import as_candidate
@@ -21,8 +21,9 @@ from clickprior_training.fit.choosing import fit
 from clickprior_training.fit.devices import use_device
 from clickprior_training.history import erasing, syncing, updating
 from clickprior_training.history.table import History
+from clickprior_training.history.wanted_keys import wanted_keys
 from clickprior_training.judging import Verdict, judge
-from clickprior_training.planning import FEWEST_NEW_ROWS, Stalled, TooFew, make_plan
+from clickprior_training.planning import FEWEST_NEW_ROWS, Stalled, TooFew, given_config, make_plan
 from clickprior_training.progress import Progress, quiet
 
 logger = logging.getLogger("clickprior")
@@ -60,7 +61,7 @@ def retrain(
         history = _updated_history(settings, config, progress, is_first=True)
         return _retrain(settings, history, config, None, options, progress)
     with borrowed(models) as live:
-        config = config or parse_config(live.manifest.config)
+        config = config or given_config(live)
         return _retrain(settings, _updated_history(settings, config, progress), config, live, options, progress)
 
 
@@ -69,12 +70,16 @@ def _updated_history(settings: Settings, config: Config, progress: Progress, *, 
     if not config.has_times:
         raise InputError("Retraining needs a log with times, to tell new rows from old. Set [log] time.")
     updating.update(settings, config, progress, missing_ok=True)
+    _sync_store(settings, wanted_keys(settings) if config.chooses_keys else config.keys, progress, is_first=is_first)
+    return History.of(settings)
+
+
+def _sync_store(settings: Settings, keys: list[Key], progress: Progress, *, is_first: bool = False) -> None:
     try:
         if is_first or with_store(settings, read_metadata):
-            syncing.sync_store(settings, with_builtins(config.keys), progress)
+            syncing.sync_store(settings, keys, progress)
     except Unavailable as error:
         logger.warning("The store was not brought up to date: %s", error)
-    return History.of(settings)
 
 
 def _retrain(
@@ -93,6 +98,7 @@ def _retrain(
         return Retrained(f"Version {live.version} stays live." if live else "No version is live.", plan.reasons)
 
     models, dataset = ModelStore(settings.model_store), plan.dataset(config, progress)
+    has_new_keys, config = config.chooses_keys and plan.kept_keys is None, dataset.config
     resumed = export.resume(plan.parent, config, settings.device) if plan.parent else None
     if resumed:
         resumed.forget_users(erasing.erased_users(history))
@@ -109,6 +115,8 @@ def _retrain(
                 return Retrained(summary + " Waiting for more." * bool(verdict.waiting), verdict.refusals)
             summary = " ".join([summary, *(f"The gate says that {why}" for why in verdict.refusals), "Forced."])
         version = models.publish(candidate.folder)
+    if has_new_keys:  # only now, so that a candidate which is refused adds none to the store
+        _sync_store(settings, config.keys, progress, is_first=live is None)
     return _release(settings, version, options.to, live, summary)
 
 

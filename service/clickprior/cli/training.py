@@ -27,11 +27,14 @@ def train(
 
     models = ModelStore(settings.model_store)
     checkpoints = settings.own_data_dir / "checkpoints"
-    trained = training.train(read_config(config), models, console.progress, settings.device, checkpoints)
+    given = read_config(config)
+    trained = training.train(given, models, console.progress, settings.device, checkpoints)
     if trained is None:  # a rank other than the first
         return
     console.slices(trained.metrics)
     console.say(f"Report: {settings.model_store}/{trained.version}/report.html")
+    if given.chooses_keys:
+        console.say(f"Before it serves, have the store count its keys: clickprior backfill {config}")
     if models.pointer().live != trained.version:
         console.say(f"Another version is live. To switch: clickprior models promote {trained.version}")
     print(trained.version)

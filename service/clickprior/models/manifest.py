@@ -27,6 +27,7 @@ class Lineage(BaseModel):
     founding_batch: int = 0  # the history's newest then, or 0 if that training read a log
     history: str | None = None  # the id of the history that it was trained on, if it was not trained on a log
     batch: int | None = None  # the newest that this history had
+    chose_keys: bool = False  # the count keys in its config were chosen by training, and not given
     gaps: list[tuple[float, float]] = []  # periods that were passed over, because their clicks had not come
 
 

@@ -120,8 +120,8 @@ def draft_config(log: str, folder: Path, hints: Hints) -> Draft:
         draft.lines += [
             "",
             "[counts]",
-            "# Users, ads and user × ad are always counted. By default, so are the ad's first two",
-            '# categories, alone and with the user. To choose: keys = [["campaign"], ["user_id", "topic"]]',
+            "# Users, ads and user × ad are always counted. Training chooses further keys by their",
+            '# evidence, and prints them. To name your own: keys = [["campaign"], ["user_id", "topic"]]',
             "delay_seconds = 60  # how long an event takes to reach the service",
         ]
     draft.lines += ["", "[split]", "validation = 0.1  # shares of the rows, newest last", "test = 0.1"]
