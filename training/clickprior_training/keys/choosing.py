@@ -15,8 +15,11 @@ from clickprior_training.logs.sorted_log import RUN_ROWS, SortedLog
 BUDGET = Cost(points=12, user_bytes=16_000)
 SAMPLE_ROWS = 300_000
 """The newest training rows are the evidence."""
-LEAST_NATS = 6.0
-"""A key that tells nothing gains this much about once in a thousand tries."""
+LEAST_NATS, LEAST_PERSONAL_NATS = 6.0, 2.0
+"""Against chance. Personal keys need less: there are few to try, and their gain grows as users' records fill."""
+LEARNT_OF_ADS, LEARNT_OF_CATEGORIES = 0.5, 1.5
+"""The network is credited with this multiple of a frozen effect's gain. An id's vector learns crosses poorly.
+Categories learn them well, and the frozen effect understates that, since the live one has half as many rows again."""
 LEAST_SHARE_PER_POINT = 0.0001
 """Of the log loss."""
 SHORTLIST = 16
@@ -85,9 +88,7 @@ def _picks(config: Config, rows: Rows) -> list[Pick]:
     loss, budget, picks = evidence.loss, BUDGET, list[Pick]()
     while True:
         gains = {key: _gain(evidence, key) for key, cost in costs.items() if budget.covers(cost)}
-        worthy = [
-            key for key in gains if gains[key] >= max(LEAST_NATS, LEAST_SHARE_PER_POINT * loss * costs[key].points)
-        ]
+        worthy = [key for key, gain in gains.items() if gain >= _least_gain(key, costs[key], loss)]
         if not worthy:
             return picks
         best, *others = sorted(worthy, key=lambda key: -gains[key] / costs[key].points)
@@ -111,10 +112,14 @@ def _start(evidence: Evidence, config: Config) -> dict[Key, Cost]:
     return candidates(ids, categories, {column: own.size for column, own in cells.items()})
 
 
+def _least_gain(key: Key, cost: Cost, loss: float) -> float:
+    return max(LEAST_PERSONAL_NATS if "user.id" in key else LEAST_NATS, LEAST_SHARE_PER_POINT * loss * cost.points)
+
+
 def _gain(evidence: Evidence, key: Key) -> float:
-    """Less what the network would learn anyway: all that is steady about categories, and half of that about an ad."""
+    """Less what the network would learn anyway."""
     cells = evidence.cells(key)
     gain = evidence.live(cells).gain
     if "user.id" in key or gain < LEAST_NATS:
         return gain
-    return gain - (0.5 if "ad.id" in key else 1.0) * evidence.frozen(cells).gain
+    return gain - (LEARNT_OF_ADS if "ad.id" in key else LEARNT_OF_CATEGORIES) * evidence.frozen(cells).gain
