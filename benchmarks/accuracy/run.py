@@ -16,6 +16,7 @@ from clickprior_training.config import Config, load_config
 from clickprior_training.evaluate import evaluation
 from clickprior_training.fit.choosing import fit
 from clickprior_training.fit.devices import use_device
+from clickprior_training.keys.choosing import with_chosen_keys
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.replay.dataset import Dataset
@@ -34,7 +35,8 @@ SEEDS = 3
 
 def open_dataset(path: Path) -> Dataset:
     config = load_config(path)
-    return Dataset(config, SortedLog(LogReader(config)), kept_rows=1_500_000)
+    log = SortedLog(LogReader(config))
+    return Dataset(with_chosen_keys(config, log), log, kept_rows=1_500_000)
 
 
 def laid_out(name: str, dataset: Dataset) -> Path:

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clickprior.counts import cells
-from clickprior.counts.counting import AGE, SEEN, Counts, Events
+from clickprior.counts.counting import AGE, RECALLED_ADS, SEEN, Counts, Events
 from clickprior.counts.influence import MOST_IMPRESSIONS
 from clickprior.counts.keys import AD, ALWAYS, HISTORY, USER, Keys, sides_for
-from clickprior.counts.records import KEPT_PER_KEY
 
 VIEWER, ADS = sides_for([])
 KEYS = Keys(ALWAYS, VIEWER, ADS)
@@ -85,12 +84,12 @@ def test_a_user_is_expected_to_click_at_the_ads_rate():
 
 
 def test_history_keeps_the_newest_ads_in_any_order():
-    events = [(ad, 0, ad, 0) for ad in np.random.default_rng(0).permutation(200).tolist()]
-    found = read(events, 200)
-    newest = ADS.read([{"ad": {"id": ad}} for ad in range(200 - KEPT_PER_KEY, 200)]).tokens[:, 0]
+    events = [(ad, 0, ad, 0) for ad in np.random.default_rng(0).permutation(300).tolist()]
+    found = read(events, 300)
+    newest = ADS.read([{"ad": {"id": ad}} for ad in range(300 - RECALLED_ADS, 300)]).tokens[:, 0]
     assert found.history[0][np.argsort(-found.history_counts[0, :, AGE])].tolist() == newest.tolist()
-    assert found.history_counts[0, :, SEEN].sum() == KEPT_PER_KEY
-    assert found.counts[0, USER, cells.IMPRESSIONS] == 200
+    assert found.history_counts[0, :, SEEN].sum() == RECALLED_ADS
+    assert found.counts[0, USER, cells.IMPRESSIONS] == 300
 
 
 @pytest.mark.parametrize("order", [1, -1])

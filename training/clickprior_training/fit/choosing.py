@@ -8,14 +8,15 @@ from clickprior_training.fit.checkpoints import CheckpointFile
 from clickprior_training.fit.evidence import gain_from_crosses
 from clickprior_training.fit.fitting import Fitting
 from clickprior_training.fit.learner import Learner
-from clickprior_training.fit.recipes import Recipe, quiet_recipe, thorough_recipe
+from clickprior_training.fit.recipes import PRECISION, Recipe, quiet_recipe, thorough_recipe
 from clickprior_training.fit.rescaling import rescale
 from clickprior_training.progress import Progress, quiet
 from clickprior_training.replay.dataset import Dataset
 
 logger = logging.getLogger("clickprior")
-LEAST_SHARE = 0.003
-"""Crosses that would take this share off the validation loss are worth a second, longer training."""
+LEAST_SHARE, LEAST_SHARE_AGAIN = 0.003, 0.02
+"""Crosses that would take this share off the validation loss are worth a second training, and then a third."""
+OVERFITTING_SHARE, PRECISION_STEP = 0.001, 4
 NO_CHECKPOINT = CheckpointFile(None)
 
 
@@ -31,19 +32,35 @@ def fit(
     if parent:
         return _go_on(parent, dataset, progress, checkpoint)
     size, most_epochs = dataset.size(dataset.train), config.training.max_epochs
-    first = fit_afresh(dataset, config, quiet_recipe(size, most_epochs), progress, device, checkpoint)
-    if config.model.name == "lr":
-        return first
-    crosses = gain_from_crosses(first.learner, dataset.look_ahead(), dataset.validation_window)
-    if not crosses.exceeds(LEAST_SHARE):
-        return first
+    best = fit_afresh(dataset, config, quiet_recipe(size, most_epochs), progress, device, checkpoint)
+    if config.model.name == "lr" or not _has_missed_crosses(best, LEAST_SHARE):
+        return best
     logger.info("The validation rows show crosses that the network has missed, so it is trained again, for longer.")
-    second = fit_afresh(dataset, config, thorough_recipe(size, most_epochs), progress, device, checkpoint)
-    best = min(first, second, key=lambda fitting: fitting.validation_loss)
-    losses = first.validation_loss, second.validation_loss
-    logger.info("Validation loss was %.5f and is %.5f, so the %s recipe is kept.", *losses, best.recipe.name)
+
+    def attempt(precision: float) -> Fitting:
+        return fit_afresh(dataset, config, thorough_recipe(size, most_epochs, precision), progress, device, checkpoint)
+
+    fittings = [best, thorough := attempt(PRECISION)]
+    if _has_overfitted(thorough):
+        fittings.append(attempt(PRECISION * PRECISION_STEP))
+    elif _has_missed_crosses(thorough, LEAST_SHARE_AGAIN):
+        fittings.append(attempt(PRECISION / PRECISION_STEP))
+    best = min(fittings, key=lambda fitting: fitting.validation_loss)
+    losses = ", ".join(f"{fitting.validation_loss:.5f} for {fitting.recipe.name}" for fitting in fittings)
+    logger.info("Validation loss is %s. The recipe %s is kept.", losses, best.recipe.name)
     dataset.read_tastes(best.learner.features.tastes)
     return best
+
+
+def _has_overfitted(fitting: Fitting) -> bool:
+    """Ever smaller steps should end at the lowest loss."""
+    losses = [point.validation_loss for point in fitting.curve]
+    return losses[-1] > min(losses) * (1 + OVERFITTING_SHARE)
+
+
+def _has_missed_crosses(fitting: Fitting, least_share: float) -> bool:
+    dataset = fitting.dataset
+    return gain_from_crosses(fitting.learner, dataset.look_ahead(), dataset.validation_window).exceeds(least_share)
 
 
 def fit_afresh(

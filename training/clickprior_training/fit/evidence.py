@@ -1,5 +1,6 @@
 """What validation rows say of terms that a trained network might lack."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -80,4 +81,4 @@ def _patterns(viewers: sparse.csr_array, ads: sparse.csr_array, errors: Array) -
     crossed = (left[:size] * errors[:, None]).T @ right[:size]
     of_viewers, strengths, of_ads = randomized_svd(crossed.tocsr(), CROSS_RANK, n_iter=10, random_state=0)
     predicted: Array = ((left[size:] @ of_viewers) * (right[size:] @ of_ads.T)) @ strengths
-    return predicted / np.sqrt(np.square(predicted).sum() / max(len(predicted), 1) + 1e-30)
+    return predicted / math.sqrt(np.square(predicted).sum() / max(len(predicted), 1) + 1e-30)

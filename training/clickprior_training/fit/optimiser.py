@@ -13,8 +13,6 @@ from clickprior_training.fit.table_sync import TableSync
 from clickprior_training.network.network import Network
 from clickprior_training.parallel import ranks
 
-DECAY_PASSES = 2
-"""A weight that the data does not hold up fades over this many passes, whatever the size of the log."""
 SHRINKS_PER_PASS = 32
 """A step touches only its batch's rows. The prior's pull on all rows is saved up, and applied so often."""
 
@@ -25,7 +23,8 @@ class Optimiser:
         self._shrink_steps = max(1, round(steps_per_pass / SHRINKS_PER_PASS))
         self._dense: list[Tensor] = list(network.parameters())
         self._tables = list(network.tables())
-        self._rate, self._decay = learning_rate, min(1 / (DECAY_PASSES * steps_per_pass), 0.01) / learning_rate
+        self._rate = learning_rate * recipe.dense_rate
+        self._decay = min(1 / (recipe.decay_passes * steps_per_pass), 0.01) / self._rate
         self._moments = [(torch.zeros_like(w), torch.zeros_like(w), w.new_zeros(())) for w in self._dense]
         self._average = [weight.detach().clone() for weight in self._dense]
         self._steps = torch.zeros(())

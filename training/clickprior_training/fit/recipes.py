@@ -10,12 +10,17 @@ them back with a normal prior, dropout, and steps that shrink to nothing.
 import math
 from typing import NamedTuple
 
+PRECISION = 10.0
+"""Of the thorough recipe's prior, at the first attempt."""
+
 
 class Recipe(NamedTuple):
     name: str
     epochs: int
     batch_size: int
-    table_rate: float
+    table_rate: float = 0.15
+    dense_rate: float = 1.0  # times the config's
+    decay_passes: float = 2.0  # a dense weight that the data does not hold up fades over so many
     anneals: bool = False  # it keeps its tables and runs to its end, with ever smaller steps in its second half
     precision: float = 0.0  # of the prior on every embedding
     dropout: float = 0.0
@@ -27,14 +32,22 @@ class Recipe(NamedTuple):
 
 def quiet_recipe(rows: int, most_epochs: int | None = None) -> Recipe:
     """Four passes for a small log, three for a million rows, and one from about four million."""
-    epochs = most_epochs or min(max(round(math.sqrt(6e6 / rows)), 1), 4)
-    return Recipe("quiet", epochs, _batch_size(rows), table_rate=0.15)
+    return Recipe("quiet", most_epochs or min(max(round(math.sqrt(6e6 / rows)), 1), 4), _batch_size(rows))
 
 
-def thorough_recipe(rows: int, most_epochs: int | None = None) -> Recipe:
+def thorough_recipe(rows: int, most_epochs: int | None = None, precision: float = PRECISION) -> Recipe:
     """Twelve passes for a small log, six for a million rows, and two from about six million."""
-    epochs = most_epochs or min(max(round(math.sqrt(36e6 / rows)), 2), 12)
-    return Recipe("thorough", epochs, 2 * _batch_size(rows), table_rate=0.4, anneals=True, precision=10.0, dropout=0.1)
+    return Recipe(
+        name=f"thorough-{precision:g}",
+        epochs=most_epochs or min(max(round(math.sqrt(36e6 / rows)), 2), 12),
+        batch_size=2 * _batch_size(rows),
+        table_rate=0.6,
+        dense_rate=5 / 3,
+        decay_passes=30.0,
+        anneals=True,
+        precision=precision,
+        dropout=0.1,
+    )
 
 
 def _batch_size(rows: int) -> int:

@@ -21,7 +21,7 @@ from clickprior_training.network.inputs import InputTensors, LiveTensors, SideTe
 from clickprior_training.network.memory import Dictionaries, History, read_lists
 from clickprior_training.network.velf import FREE, PlainIds, VelfIds
 
-LOUD_SPREAD = 0.1
+LOUD_SPREAD = 0.25
 
 
 class Embedded(NamedTuple):
