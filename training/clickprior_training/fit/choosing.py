@@ -41,10 +41,10 @@ def fit(
         return fit_afresh(dataset, config, thorough_recipe(size, most_epochs, precision), progress, device, checkpoint)
 
     fittings = [best, thorough := attempt(PRECISION)]
-    if _has_overfitted(thorough):
-        fittings.append(attempt(PRECISION * PRECISION_STEP))
-    elif _has_missed_crosses(thorough, LEAST_SHARE_AGAIN):
+    if _has_missed_crosses(thorough, LEAST_SHARE_AGAIN):
         fittings.append(attempt(PRECISION / PRECISION_STEP))
+    elif _has_overfitted(thorough):
+        fittings.append(attempt(PRECISION * PRECISION_STEP))
     best = min(fittings, key=lambda fitting: fitting.validation_loss)
     losses = ", ".join(f"{fitting.validation_loss:.5f} for {fitting.recipe.name}" for fitting in fittings)
     logger.info("Validation loss is %s. The recipe %s is kept.", losses, best.recipe.name)

@@ -200,7 +200,7 @@ class Fitting:
                 shuffled = random.permutation(len(window.rows.time))
                 for step, chosen in enumerate(np.array_split(shuffled, steps)):
                     loss = self._backpropagate(take(window, chosen), random)
-                    optimiser.step(table_sync, horizon_steps, self.recipe.pace(at.epoch + done / size))
+                    optimiser.step(table_sync, horizon_steps, at.epoch + done / size)
                     if not math.isfinite(loss):
                         raise ModelError(_DIVERGED)
                     at.losses.append(loss)

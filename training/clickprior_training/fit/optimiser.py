@@ -30,13 +30,14 @@ class Optimiser:
         self._steps = torch.zeros(())
 
     @torch.no_grad()
-    def step(self, table_sync: TableSync, horizon_steps: float, pace: float) -> None:
+    def step(self, table_sync: TableSync, horizon_steps: float, epochs_done: float) -> None:
         """After a backward pass. The average reaches back about `horizon_steps`."""
+        pace = self._recipe.pace(epochs_done)
         with ranks.summing_gradients(self._dense):
             touched = {table: table.learn(pace * self._recipe.table_rate) for table in self._tables}
         table_sync.note(touched)
         if self._recipe.precision and (int(self._steps) + 1) % self._shrink_steps == 0:
-            self._shrink(table_sync, pace)
+            self._shrink(table_sync, pace, self._recipe.pull(epochs_done))
         for matrices in (True, False):  # only matrices decay
             own = [
                 (w, w.grad, *m)
@@ -54,11 +55,11 @@ class Optimiser:
         self._steps += 1
         torch._foreach_lerp_(self._average, self._dense, 1 / max(1, min(horizon_steps, 1 + float(self._steps) / 4)))
 
-    def _shrink(self, table_sync: TableSync, pace: float) -> None:
+    def _shrink(self, table_sync: TableSync, pace: float, precision: float) -> None:
         share_of_pass = self._shrink_steps / self._steps_per_pass
         with table_sync.changing_all_alike():
             for table in self._tables:
-                table.shrink(pace * self._recipe.table_rate, share_of_pass * self._recipe.precision)
+                table.shrink(pace * self._recipe.table_rate, share_of_pass * precision)
 
     @torch.no_grad()
     def use_average(self) -> None:

@@ -29,6 +29,10 @@ class Recipe(NamedTuple):
         """The share of the full step."""
         return min(1.0, 2 * (1 - epochs_done / self.epochs)) if self.anneals else 1.0
 
+    def pull(self, epochs_done: float) -> float:
+        """The prior's precision. It sets in slowly, or embeddings would fade before the layers have a use for them."""
+        return self.precision * min(1.0, 3 * epochs_done / self.epochs) ** 2
+
 
 def quiet_recipe(rows: int, most_epochs: int | None = None) -> Recipe:
     """Four passes for a small log, three for a million rows, and one from about four million."""
