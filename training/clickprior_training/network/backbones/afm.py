@@ -20,9 +20,10 @@ class AFM(Backbone):
         left, right = torch.triu_indices(shape.fields, shape.fields, 1)
         self.register_buffer("left", left, persistent=False)
         self.register_buffer("right", right, persistent=False)
-        self.attention = nn.Sequential(nn.Linear(shape.size, 8), nn.ReLU(), nn.Linear(8, 1, bias=False))
+        h = nn.Linear(8, 1, bias=False)
+        self.attention = nn.Sequential(nn.Linear(shape.size, 8), nn.ReLU(), h)
         self.p = nn.Parameter(torch.full((shape.size, 1), float(len(left))))
-        nn.init.zeros_(self.attention[-1].weight)  # so that, with this p, it starts as a factorisation machine
+        nn.init.zeros_(h.weight)  # so that, with this p, it starts as a factorisation machine
 
     def forward(self, x: Precomputed) -> Tensor:
         v = self.stacked(x)
