@@ -200,7 +200,7 @@ class Config(Section):
     def _is_consistent(self) -> Self:
         outcomes = {self.log.label, self.log.click_time, self.log.impressions} if self.log else set()
         for source, group in self.groups.items():
-            names = [*group.categories, *group.numbers, *group.lists]
+            names = [*group.categories, *group.numbers, *group.lists, *group.texts, *group.vectors]
             for name in names:
                 if name in outcomes:
                     raise ValueError(f"[{source}] uses {name!r}, which is the outcome; remove it")

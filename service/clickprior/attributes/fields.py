@@ -12,9 +12,10 @@ from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator
 
 from clickprior.arrays import Array, Floats, Tokens
+from clickprior.attributes.content import as_terms, as_vector
 from clickprior.attributes.values import as_number, as_text, as_user_id, as_weights, token
 from clickprior.errors import FieldError
 
@@ -30,10 +31,21 @@ class Group(BaseModel):
     categories: list[str] = []
     numbers: list[str] = []
     lists: dict[str, str] = {}
+    texts: list[str] = []
+    vectors: dict[str, NonNegativeInt] = {}  # with their sizes, which are 0 until a log has shown them
+
+    @field_validator("vectors", mode="before")
+    @classmethod
+    def _sizes_may_be_left_out(cls, vectors: Any) -> Any:
+        return dict.fromkeys(map(str, vectors), 0) if isinstance(vectors, list) else vectors
+
+    @cached_property
+    def content(self) -> frozenset[str]:
+        return frozenset([*self.texts, *self.vectors])
 
     @cached_property
     def names(self) -> frozenset[str]:
-        return frozenset([*self.categories, *self.numbers, *self.lists])
+        return frozenset([*self.categories, *self.numbers, *self.lists, *self.content])
 
     @cached_property
     def _names_and_id(self) -> frozenset[str]:
@@ -49,11 +61,16 @@ class Group(BaseModel):
         """Why each value that this group cannot read is wrong. Most values need no look."""
         found = {}
         for name, value in record.items():
-            if type(value) is int:
+            if type(value) is int and name not in self.vectors:
                 continue
             try:
                 if name in self.numbers:
                     as_number(value)
+                elif name in self.vectors:
+                    as_vector(value, self.vectors[name])
+                elif name in self.texts:
+                    if type(value) is not str:
+                        as_terms(value)
                 elif name in self.lists:
                     if type(value) is not str or value.rstrip()[-1:] in "]})":
                         as_weights(value, self.lists[name])
@@ -69,6 +86,8 @@ class Column:
     source: Source
     name: str
     separator: str = ""
+    is_text: bool = False
+    size: int = 0  # of a vector
 
     def __str__(self) -> str:
         return f"{self.source}.{self.name}"
@@ -90,7 +109,20 @@ class Column:
             return token(text, self.salt) if (text := as_user_id(value)) else 0
         return token(as_text(value), self.salt)
 
+    @cached_property
+    def word_salt(self) -> int:
+        return self.salt & ~1
+
+    def vector(self, value: Any) -> Floats:
+        found = as_vector(value, self.size)
+        return np.full(self.size, np.nan, np.float32) if found is None else found
+
     def items(self, value: Any) -> dict[int, float]:
+        """A text's words have even tokens and its pairs odd ones. Without the salt, they are the same in any column."""
+        if self.is_text:
+            words, pairs = as_terms(value)
+            terms = [*(token(word) & ~1 for word in words), *(token(pair) | 1 for pair in pairs)]
+            return {term ^ self.word_salt: len(terms) ** -0.5 for term in terms}
         return {token(item, self.salt): weight for item, weight in as_weights(value, self.separator).items()}
 
 
@@ -104,6 +136,7 @@ class SideValues(NamedTuple):
     numbers: Array  # [rows, numbers]: NaN where missing
     items: Tokens  # [rows, lists, longest list]: padded with 0
     weights: Floats  # the same shape as items
+    vectors: Floats  # [rows, their sizes together]: NaN where missing
 
 
 @dataclass(frozen=True)
@@ -112,7 +145,8 @@ class Side:
 
     tokens: tuple[Column, ...]
     numbers: tuple[Column, ...] = ()
-    lists: tuple[Column, ...] = ()
+    lists: tuple[Column, ...] = ()  # with the texts, which are lists of their words and word pairs
+    vectors: tuple[Column, ...] = ()
 
     @classmethod
     def of(cls, groups: Mapping[Source, Group]) -> "Side":
@@ -123,12 +157,40 @@ class Side:
         return cls(
             (*ids, *categories),
             tuple(Column(source, name) for source, group in groups.items() for name in group.numbers),
-            tuple(Column(source, *pair) for source, group in groups.items() for pair in group.lists.items()),
+            tuple(column for source, group in groups.items() for column in _lists_and_texts(source, group)),
+            tuple(
+                Column(source, n, size=size) for source, group in groups.items() for n, size in group.vectors.items()
+            ),
         )
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        return *self.tokens, *self.numbers, *self.lists
+        return *self.tokens, *self.numbers, *self.lists, *self.vectors
+
+    @cached_property
+    def has_text(self) -> bool:
+        return any(column.is_text for column in self.lists)
+
+    @cached_property
+    def vector_sizes(self) -> Array:
+        return np.array([column.size for column in self.vectors], np.int64)
+
+    def split_vectors(self, vectors: Floats) -> list[Floats]:
+        """One array for each column."""
+        return np.split(vectors, np.cumsum(self.vector_sizes), axis=1)[:-1] if self.vectors else []
+
+    def showing(self, values: SideValues, shown: Array) -> SideValues:
+        """With every column missing that is not true in `shown` [columns]."""
+        tokens, numbers, lists, vectors = np.split(
+            shown, np.cumsum([len(self.tokens), len(self.numbers), len(self.lists)])
+        )
+        return SideValues(
+            np.where(tokens, values.tokens, self.missing.tokens),
+            np.where(numbers, values.numbers, np.nan),
+            values.items * lists[:, None],
+            values.weights * lists[:, None],
+            np.where(vectors.repeat(self.vector_sizes), values.vectors, np.nan),
+        )
 
     @cached_property
     def has_id(self) -> bool:
@@ -137,7 +199,9 @@ class Side:
     def missing_in(self, values: SideValues) -> Array:
         """[rows, columns], in the order of `columns`: true where a row has no value, or an empty list."""
         empty_lists = ~values.items.any(axis=2)
-        return np.concatenate([values.tokens == self.missing.tokens, np.isnan(values.numbers), empty_lists], axis=1)
+        no_vectors = (np.isnan(own[:, :1]) for own in self.split_vectors(values.vectors))
+        flags = [values.tokens == self.missing.tokens, np.isnan(values.numbers), empty_lists, *no_vectors]
+        return np.concatenate(flags, axis=1)
 
     @cached_property
     def missing(self) -> SideValues:
@@ -150,14 +214,15 @@ class Side:
             [(column.holder, column.name, column.token) for column in self.tokens],
             [(column.holder, column.name, as_number) for column in self.numbers],
             [(column.holder, column.name, column.items) for column in self.lists],
+            [(column.holder, column.name, column.vector) for column in self.vectors],
         )
 
     @cached_property
     def _quick_readers(self) -> tuple[list[Reader], ...]:
         """Categories and lists have few values, so these remember them. They fail on what cannot be hashed."""
-        tokens, numbers, lists = self._readers
+        tokens, numbers, lists, vectors = self._readers
         ids, categories = tokens[: self.has_id], tokens[self.has_id :]
-        return [*ids, *_remembering(categories)], numbers, _remembering(lists)
+        return [*ids, *_remembering(categories)], numbers, _remembering(lists), vectors
 
     def read(self, rows: Sequence[Mapping[Source, Record]], *, stored: bool = False) -> SideValues:
         """Rows such as `{"user": {...}, "context": {...}}` as arrays. An error's path starts at the row.
@@ -165,7 +230,7 @@ class Side:
         The pair's values are read from `{"ad": {...}}`, as the ad's are.
         `stored` rows may predate the model that reads them, so a value of theirs that cannot be read is missing.
         """
-        tokens, numbers, lists = (
+        tokens, numbers, lists, vectors = (
             _values(rows, quick, plain, stored) for quick, plain in zip(self._quick_readers, self._readers, strict=True)
         )
         items, weights = pad(lists)
@@ -175,7 +240,13 @@ class Side:
             np.array(numbers, np.float64).reshape(len(rows), len(self.numbers)),
             items.reshape(shape),
             weights.reshape(shape),
+            np.concatenate(vectors).reshape(len(rows), -1) if vectors else np.empty((len(rows), 0), np.float32),
         )
+
+
+def _lists_and_texts(source: Source, group: Group) -> list[Column]:
+    lists = [Column(source, name, separator) for name, separator in group.lists.items()]
+    return lists + [Column(source, name, is_text=True) for name in group.texts]
 
 
 def _remembering(readers: list[Reader]) -> list[Reader]:

@@ -7,12 +7,13 @@ import numpy as np
 from pydantic import BaseModel
 
 from clickprior.arrays import Array, Floats, Tokens
-from clickprior.attributes.fields import Fields, SideValues
+from clickprior.attributes.fields import Fields, Side, SideValues
 from clickprior.counts.counting import Readings
 from clickprior.counts.keys import AD, Key, Keys
 from clickprior.counts.tastes import NO_TASTES, Tastes
 from clickprior.features.blend import Blend, write_terms
 from clickprior.features.calendar import Calendar, hours_of_week
+from clickprior.features.content import AD_WORDS, VIEWER_WORDS, VectorEncoder, VectorScale, word_marks
 from clickprior.features.correction import Correction, corrections
 from clickprior.features.counts import CountEncoder, CountEncoding, Prior
 from clickprior.features.history import encode_history
@@ -29,6 +30,7 @@ class FeatureSpec(BaseModel):
     count_encodings: list[CountEncoding]
     number_encoding: NumberEncoding
     knots: dict[str, list[float]]
+    vector_scales: dict[str, VectorScale] = {}
     history: bool
     ages_seconds: tuple[float, float]  # the youngest and oldest that training saw
     count_unit: float = 1.0  # how many impressions count as one, if the log was sampled
@@ -44,6 +46,8 @@ class SideInputs(NamedTuple):
     items: Array  # [rows, lists, longest list]
     weights: Floats
     numbers: Floats  # [rows, numbers × width]
+    vectors: Floats  # [rows, their sizes + vectors]
+    words: Floats  # [rows, most words], if the viewer and the ad both have text
 
 
 class LiveInputs(NamedTuple):
@@ -69,6 +73,23 @@ class Inputs(NamedTuple):
     pair_counts: PairCounts
 
 
+class _SideEncoder:
+    def __init__(self, spec: FeatureSpec, side: Side, most_words: int) -> None:
+        self._side, self._most_words, self._number_encoding = side, most_words, spec.number_encoding
+        self._knots = np.array([spec.knots[str(column)] for column in side.numbers]).reshape(-1, BUCKETS + 1)
+        self._vectors = VectorEncoder([spec.vector_scales[str(column)] for column in side.vectors])
+
+    def encode(self, attributes: SideValues, vocabulary: Vocabulary) -> SideInputs:
+        return SideInputs(
+            vocabulary.rows(attributes.tokens),
+            vocabulary.rows(attributes.items),
+            attributes.weights,
+            encode_numbers(attributes.numbers, self._knots, self._number_encoding),
+            self._vectors.encode(self._side, attributes.vectors),
+            word_marks(self._side, attributes.items, self._most_words),
+        )
+
+
 class Features:
     def __init__(self, spec: FeatureSpec, vocabulary: Vocabulary, tastes: Tastes = NO_TASTES) -> None:
         self.spec, self.vocabulary, self.tastes = spec, vocabulary, tastes
@@ -89,17 +110,17 @@ class Features:
             )
             for by_ad in (False, True)
         )
-        self._viewer_knots, self._ad_knots, self._pair_knots = (
-            np.array([spec.knots[str(column)] for column in side.numbers]).reshape(-1, BUCKETS + 1)
-            for side in (self.viewer_side, self.ad_side, self.pair_side)
-        )
+        self.matches_texts = self.viewer_side.has_text and self.ad_side.has_text
+        self._viewer = _SideEncoder(spec, self.viewer_side, VIEWER_WORDS * self.matches_texts)
+        self._ad = _SideEncoder(spec, self.ad_side, AD_WORDS * self.matches_texts)
+        self._pair = _SideEncoder(spec, self.pair_side, 0)
 
     def viewer(self, attributes: SideValues, times: Array | None) -> SideInputs:
         """`times` are each viewer's, in Unix seconds. Without them, the hour and weekday read as unknown values."""
         if self.spec.calendar.parts:
             tokens = np.concatenate([attributes.tokens, self._calendar_tokens(len(attributes.tokens), times)], axis=1)
             attributes = attributes._replace(tokens=tokens)
-        return self._side(attributes, self._viewer_knots)
+        return self._viewer.encode(attributes, self.vocabulary)
 
     def _calendar_tokens(self, viewers: int, times: Array | None) -> Tokens:
         if times is None:
@@ -108,18 +129,10 @@ class Features:
 
     def pair(self, attributes: SideValues) -> SideInputs:
         """From what `pair_side.read` gives, with a row for each pair."""
-        return self._side(attributes, self._pair_knots)
+        return self._pair.encode(attributes, self.vocabulary)
 
     def ad(self, attributes: SideValues) -> SideInputs:
-        return self._side(attributes, self._ad_knots)
-
-    def _side(self, attributes: SideValues, knots: Array) -> SideInputs:
-        return SideInputs(
-            self.vocabulary.rows(attributes.tokens),
-            self.vocabulary.rows(attributes.items),
-            attributes.weights,
-            encode_numbers(attributes.numbers, knots, self.spec.number_encoding),
-        )
+        return self._ad.encode(attributes, self.vocabulary)
 
     def live(self, readings: Readings) -> LiveInputs:
         return LiveInputs(

@@ -18,11 +18,11 @@ from clickprior.models.manifest import AD_GRAPH, AD_VECTORS, GRAPH, VIEWER_GRAPH
 from clickprior.models.positions import SlotTerms
 
 # Stored graphs have these names, which follow the order of `SideInputs` and `LiveInputs`.
-AD_INPUTS = ["ad_rows", "ad_items", "ad_weights", "ad_numbers"]
-VIEWER_INPUTS = ["viewer_rows", "viewer_items", "viewer_weights", "viewer_numbers"]
+AD_INPUTS = ["ad_rows", "ad_items", "ad_weights", "ad_numbers", "ad_vectors", "ad_words"]
+VIEWER_INPUTS = ["viewer_rows", "viewer_items", "viewer_weights", "viewer_numbers", "viewer_vectors", "viewer_words"]
 VIEWER_INPUTS += ["viewer_counts", "viewer_history", "viewer_recollections"]
 PAIR_INPUTS = ["owners", "pair_counts", "pair_corrections"]
-PAIR_FIELD_INPUTS = ["pair_rows", "pair_items", "pair_weights", "pair_numbers"]
+PAIR_FIELD_INPUTS = ["pair_rows", "pair_items", "pair_weights", "pair_numbers", "pair_vectors", "pair_words"]
 PASS_ADS = 400
 """More than this at once, and the network's activations leave the processor's cache."""
 TABLE = "table."

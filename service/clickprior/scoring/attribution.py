@@ -91,13 +91,4 @@ def _steps(revealer: Revealer, order: Sequence[Input], base: Array) -> dict[Inpu
 
 
 def _masked(side: Side, values: SideValues, shown: Collection[Input]) -> SideValues:
-    tokens, numbers, lists = (
-        np.array([Input("attribute", str(column)) in shown for column in columns], bool)
-        for columns in (side.tokens, side.numbers, side.lists)
-    )
-    return SideValues(
-        np.where(tokens, values.tokens, side.missing.tokens),
-        np.where(numbers, values.numbers, np.nan),
-        values.items * lists[:, None],
-        values.weights * lists[:, None],
-    )
+    return side.showing(values, np.array([Input("attribute", str(column)) in shown for column in side.columns], bool))

@@ -35,6 +35,7 @@ class Expected:
             always(viewer.tokens + pair.tokens),
             always(viewer.numbers + pair.numbers),
             always(viewer.lists + pair.lists),
+            always(viewer.vectors + pair.vectors),
         )
         self._of_viewer = np.array([column in self._side.columns for column in viewer.columns], bool)
         self._of_pair = np.array([column in self._side.columns for column in pair.columns], bool)

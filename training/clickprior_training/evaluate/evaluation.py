@@ -215,6 +215,9 @@ def _importance(learner: Learner, validation: Window) -> dict[str, float]:
         fields |= {str(column): [held.tokens[:, index]] for index, column in enumerate(side.tokens)}
         fields |= {str(column): [held.numbers[:, index]] for index, column in enumerate(side.numbers)}
         fields |= {str(column): [held.items[:, i], held.weights[:, i]] for i, column in enumerate(side.lists)}
+        fields |= {
+            str(column): [own] for column, own in zip(side.vectors, side.split_vectors(held.vectors), strict=True)
+        }
     if parts := features.spec.calendar.parts:
         fields[" and ".join(parts)] = [window.rows.time]
     for prior in features.spec.priors:

@@ -4,6 +4,7 @@ import logging
 
 from clickprior.counts.tastes import NO_TASTES
 from clickprior_training.config import Config
+from clickprior_training.fit.appeal import fit_appeal
 from clickprior_training.fit.checkpoints import CheckpointFile
 from clickprior_training.fit.evidence import gain_from_crosses
 from clickprior_training.fit.fitting import Fitting
@@ -78,6 +79,7 @@ def fit_afresh(
         fitting.learner.network.start_loud(recipe.dropout)
     fitting.start_at_base_rate()
     fitting.admit(dataset.train, dataset.frequencies)
+    fit_appeal(fitting.learner, dataset, dataset.train.stop)
     fitting.fit(rows, checkpoint.of(recipe.name))
     return fitting
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from clickprior.arrays import Array, take
 from clickprior.errors import ModelError
 from clickprior_training.fit import posterior, robustness
+from clickprior_training.fit.appeal import fit_appeal
 from clickprior_training.fit.calibration import fit_platt, log_losses
 from clickprior_training.fit.checkpoints import CheckpointFile, Cursor, CurvePoint
 from clickprior_training.fit.effects.correction import correct
@@ -162,6 +163,7 @@ class Fitting:
         torch.manual_seed(self.learner.config.training.seed)
         self.learnt_stop = rows.stop
         self.admit(rows, survey.token_frequencies(self.dataset.chunks(rows)))
+        fit_appeal(self.learner, self.dataset, rows.stop)
         optimiser = self.optimiser(trained=True)
         for _ in self.one_pass(rows, "Newest rows", optimiser, Cursor()):
             pass

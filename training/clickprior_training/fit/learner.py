@@ -91,6 +91,12 @@ class Learner:
         """Before calibration and correction, and without the position term."""
         return self._in_batches(self.network, window)
 
+    def appeals(self, window: Window) -> Array:
+        """The part of the logits that the ads' content gives everyone."""
+        if not (appeal := self.network.appeal):
+            return np.zeros(len(window.rows.time), np.float32)
+        return self._in_batches(lambda inputs: appeal(inputs.ad).squeeze(1), window)
+
     def _in_batches(self, function: Callable[[InputTensors], Tensor], window: Window) -> Array:
         """Unlike learning, this can use every core."""
 
@@ -109,7 +115,8 @@ class Learner:
         """From the first rows of a shuffled window."""
         network = self.network.eval()
         inputs = InputTensors.of(self.inputs(take(window, slice(PREDICT_ROWS))), network.device)
-        pair = network.pair_vectors(inputs.pair, inputs.pair_counts * (1 - network.shared_entries))
+        words = inputs.viewer.words, inputs.ad.words
+        pair = network.pair_vectors(inputs.pair, inputs.pair_counts * (1 - network.shared_entries), words)
         assert pair is not None
         for mean, values in (
             (network.mean_viewer, network.viewer_vectors(inputs.viewer, inputs.live)),

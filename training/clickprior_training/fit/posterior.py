@@ -14,7 +14,6 @@ from clickprior_training.fit.ad_vectors import MOST_PAIRS, fit_ad_vectors, pairs
 from clickprior_training.fit.evidence import gain_from
 from clickprior_training.fit.learner import Learner
 from clickprior_training.replay.dataset import Dataset
-from clickprior_training.replay.replay import CHUNK_ROWS
 
 LEAST_SHARE = 0.001
 """Of the log loss. For less, a request would do the work for nothing."""
@@ -61,7 +60,7 @@ def renew_ad_vectors(learner: Learner, dataset: Dataset, stop: int) -> None:
 
 
 def _latest_pairs(dataset: Dataset, stop: int) -> pl.DataFrame:
-    return pairs_in_rows(dataset.log.chunks(max(0, stop - MOST_PAIRS), stop, CHUNK_ROWS))
+    return pairs_in_rows(dataset.latest_chunks(stop, MOST_PAIRS))
 
 
 @contextmanager

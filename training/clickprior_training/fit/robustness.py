@@ -70,19 +70,19 @@ def fit_unknown_values(learner: Learner, window: Window) -> None:
         if len(columns) > 1:  # a bare id lacks them all, and what their terms leave of that is shared out
             offsets[[fields[column] for column in columns]] += shortfall(columns) / len(columns)
 
-    fit_side("viewer", features.viewer_side, learnt.viewer.unknown().mean(0), network.effects.viewer_unknown)
-    fit_side("ad", features.ad_side, learnt.ad.unknown().mean(0), network.effects.ad_unknown)
+    fit_side(
+        "viewer",
+        features.viewer_side,
+        learnt.viewer.unknown(features.viewer_side).mean(0),
+        network.effects.viewer_unknown,
+    )
+    fit_side("ad", features.ad_side, learnt.ad.unknown(features.ad_side).mean(0), network.effects.ad_unknown)
 
 
 def _without(values: SideValues, side: Side, columns: list[int]) -> SideValues:
-    hidden = np.isin(np.arange(len(side.columns)), columns)
-    tokens, numbers, lists = np.split(hidden, np.cumsum([len(side.tokens), len(side.numbers)]))
-    return SideValues(
-        tokens=values.tokens * ~tokens,
-        numbers=np.where(numbers, np.nan, values.numbers),
-        items=values.items * ~lists[:, None],
-        weights=values.weights * ~lists[:, None],
-    )
+    """Its tokens become one that has no row."""
+    shown = ~np.isin(np.arange(len(side.columns)), columns)
+    return side.showing(values, shown)._replace(tokens=values.tokens * shown[: len(side.tokens)])
 
 
 def fit_correction(learner: Learner, window: Window, *, held_out: bool) -> None:

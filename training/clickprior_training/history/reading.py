@@ -45,9 +45,9 @@ def as_rows(frame: pl.DataFrame, fields: Fields, window_seconds: float = math.in
 
 def side_values(frame: pl.DataFrame, side: Side) -> SideValues:
     """A value that its field cannot read is missing: the row may be older than the field."""
-    own = side.tokens[side.has_id :]
+    kinds = side.tokens[side.has_id :], side.numbers, side.lists, side.vectors
     parts = [
-        _read(frame, holder, Side(*(_held_by(holder, columns) for columns in (own, side.numbers, side.lists))))
+        _read(frame, holder, Side(*(_held_by(holder, columns) for columns in kinds)))
         for holder in dict.fromkeys(column.holder for column in side.columns)
     ] or [take(side.missing, np.zeros(frame.height, np.int64))]
     ids = [id_tokens(frame[f"{column.source}_id"], column)[:, None] for column in side.tokens[: side.has_id]]
@@ -61,6 +61,7 @@ def side_values(frame: pl.DataFrame, side: Side) -> SideValues:
         np.hstack([part.numbers for part in parts]),
         np.hstack([padded(part.items) for part in parts]),
         np.hstack([padded(part.weights) for part in parts]),
+        np.hstack([part.vectors for part in parts]),
     )
 
 

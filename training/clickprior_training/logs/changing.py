@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from clickprior.arrays import Array
-from clickprior.attributes.fields import SideValues
+from clickprior.attributes.fields import Side, SideValues
 from clickprior_training.config import Config
 from clickprior_training.logs.rows import Rows
 
@@ -21,7 +21,7 @@ def warn_of_changing_columns(config: Config, rows: Rows) -> None:
     fields = config.fields
     for side, values in ((fields.viewer_side, rows.viewer), (fields.ad_side, rows.ad)):
         missing = side.missing_in(values)
-        for index, (column, own) in enumerate(zip(side.columns, _comparable(values), strict=True)):
+        for index, (column, own) in enumerate(zip(side.columns, _comparable(side, values), strict=True)):
             known = ~missing[:, 0] & ~missing[:, index]
             if column.source in _BETTER_SECTIONS and _changes(values.tokens[known, 0], own[known]):
                 logger.warning(
@@ -34,9 +34,10 @@ def warn_of_changing_columns(config: Config, rows: Rows) -> None:
                 )
 
 
-def _comparable(values: SideValues) -> list[Array]:
+def _comparable(side: Side, values: SideValues) -> list[Array]:
     """One number a row for each of a side's columns."""
-    return [*values.tokens.T, *values.numbers.T, *values.items.sum(axis=2).T]
+    vectors = (own.sum(axis=1) for own in side.split_vectors(values.vectors))
+    return [*values.tokens.T, *values.numbers.T, *values.items.sum(axis=2).T, *vectors]
 
 
 def _changes(ids: Array, values: Array) -> bool:

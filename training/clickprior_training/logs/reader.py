@@ -130,6 +130,7 @@ class LogReader:
         tokens = [read(c, lambda f, n, c=c: (columns.tokens(f, n, c),))[0] for c in side.tokens[side.has_id :]]
         numbers = [read(c, lambda f, n: (columns.numbers(f, n),))[0] for c in side.numbers]
         lists = [read(c, partial(columns.lists, column=c)) for c in side.lists]
+        vectors = [read(c, lambda f, n, c=c: (columns.vectors(f, n, c),))[0] for c in side.vectors]
         items = np.zeros((size, len(lists), max([1, *(found.shape[1] for found, _ in lists)])), np.uint64)
         weights = np.zeros(items.shape, np.float32)
         for index, (found, shares) in enumerate(lists):
@@ -139,6 +140,7 @@ class LogReader:
             np.array(numbers).reshape(-1, size).T,
             items,
             weights,
+            np.hstack([np.empty((size, 0), np.float32), *vectors]),
         )
 
     def _ids(self, frame: Frame, side: Side) -> tuple[Array, Array]:

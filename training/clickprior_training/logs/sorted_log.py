@@ -115,7 +115,8 @@ def regroup(source: Iterable[Rows], size: int) -> Iterator[Rows]:
 def _read(path: Path, rows: slice) -> Rows:
     packed: Any = np.load(path, mmap_mode="r")[rows]
     parts: list[Any] = [np.array(packed[name]) for name in packed.dtype.names]
-    parts[-12:] = SideValues(*parts[-12:-8]), SideValues(*parts[-8:-4]), SideValues(*parts[-4:])
+    first, width = Rows._fields.index("viewer"), len(SideValues._fields)
+    parts[first:] = (SideValues(*parts[start : start + width]) for start in range(first, len(parts), width))
     return Rows(*parts)
 
 

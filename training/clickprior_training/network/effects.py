@@ -34,6 +34,7 @@ class Effects(nn.Module):
     def __init__(self, features: Features) -> None:
         super().__init__()
         self.values = EmbeddingTable(RANK)
+        self._viewer_side, self._ad_side = features.viewer_side, features.ad_side
         viewer_counts, pair_counts = (
             len(own.priors) * own.width for own in (features.viewer_counts, features.pair_counts)
         )
@@ -69,12 +70,14 @@ class Effects(nn.Module):
         """The network's bias is served here, where it is added once for a request."""
         first = torch.eye(1, RANK, device=bias.device)
         vector = self._side(inputs, self.viewer_numbers, self.bases[0] + self.trust * bias * first)
-        counts = torch.cat([live.counts, live.history_features.sum(2), inputs.unknown()], 1)
+        counts = torch.cat([live.counts, live.history_features.sum(2), inputs.unknown(self._viewer_side)], 1)
         return vector + counts @ (torch.cat([self.viewer_slopes, self.viewer_unknown]) * first)
 
-    def ad(self, inputs: SideTensors) -> Tensor:
+    def ad(self, inputs: SideTensors, appeal: Tensor | None) -> Tensor:
         second = torch.eye(2, RANK, device=self.bases.device)[1:]
-        return self._side(inputs, self.ad_numbers, self.bases[1]) + inputs.unknown() @ (self.ad_unknown * second)
+        vector = self._side(inputs, self.ad_numbers, self.bases[1])
+        vector = vector + inputs.unknown(self._ad_side) @ (self.ad_unknown * second)
+        return vector if appeal is None else vector + appeal * second
 
     def with_pair(self, ad: Tensor, inputs: SideTensors) -> Tensor:
         """The ad's vector plus the pair's."""

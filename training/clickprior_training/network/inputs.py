@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from clickprior.arrays import Array
+from clickprior.attributes.fields import Side
 from clickprior.features.inputs import Inputs
 from clickprior.features.numbers import WIDTH
 
@@ -18,20 +19,26 @@ class SideTensors(NamedTuple):
     items    [batch, lists, longest list]  the table rows of each list's items
     weights  [batch, lists, longest list]  of those items, and 0 for padding
     numbers  [batch, numbers × WIDTH]      each number's weights on its anchors
+    vectors  [batch, their sizes + vectors]  end to end, and then a flag for each that is missing
+    words    [batch, most words]           a number for each word of the texts, to match the other side's
     """
 
     rows: Tensor
     items: Tensor
     weights: Tensor
     numbers: Tensor
+    vectors: Tensor
+    words: Tensor
 
-    def unknown(self) -> Tensor:
-        """[batch, ids and categories + numbers + lists]: 1 where the value is missing, or has no table row."""
+    def unknown(self, side: Side) -> Tensor:
+        """[batch, columns]: 1 where the value is missing, or has no table row."""
         flags = [(self.rows == 0).float()]
         if self.numbers.shape[1]:
             flags.append(self.numbers[:, WIDTH - 1 :: WIDTH])
         if self.items.shape[1]:
             flags.append((self.items.sum(2) == 0).float())
+        if side.vectors:
+            flags.append(self.vectors[:, -len(side.vectors) :])
         return torch.cat(flags, 1)
 
 

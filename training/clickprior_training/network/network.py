@@ -15,6 +15,7 @@ from clickprior_training.logs.rows import POSITIONS
 from clickprior_training.network.backbones import BACKBONES
 from clickprior_training.network.backbones.base import AD, PAIR, VIEWER, Embeddings, Outputs, Shape
 from clickprior_training.network.backbones.layers import Activation, Gains
+from clickprior_training.network.content import Appeal, Match, Projections
 from clickprior_training.network.effects import RANK, Effects
 from clickprior_training.network.embedding_table import EmbeddingTable
 from clickprior_training.network.inputs import InputTensors, LiveTensors, SideTensors
@@ -35,7 +36,7 @@ def _number_dictionaries(side: Side, size: int, config: ModelConfig) -> Dictiona
 
 
 def _attribute_vectors(
-    side: Side, inputs: SideTensors, categories: EmbeddingTable, numbers: Dictionaries
+    side: Side, inputs: SideTensors, categories: EmbeddingTable, numbers: Dictionaries, projections: Projections
 ) -> Tensor | None:
     """Every field but the id, as [batch, fields, size]."""
     vectors, ids = [], int(side.has_id)
@@ -45,6 +46,8 @@ def _attribute_vectors(
         vectors.append(read_lists(categories, inputs.items, inputs.weights))
     if side.numbers:
         vectors.append(numbers(inputs.numbers))
+    if side.vectors:
+        vectors.append(projections(inputs.vectors))
     return torch.cat(vectors, 1) if vectors else None
 
 
@@ -55,10 +58,11 @@ class PairEmbedding(nn.Module):
         super().__init__()
         self.side = side
         self.numbers = _number_dictionaries(side, size, config)
+        self.projections = Projections(side, size)
         self.rare = nn.Parameter(torch.randn(len(side.columns), size) * 0.01)
 
     def forward(self, inputs: SideTensors, categories: EmbeddingTable) -> Tensor:
-        vectors = _attribute_vectors(self.side, inputs, categories, self.numbers)
+        vectors = _attribute_vectors(self.side, inputs, categories, self.numbers, self.projections)
         assert vectors is not None
         return vectors + self.rare
 
@@ -69,17 +73,18 @@ class SideEmbedding(nn.Module):
     def __init__(self, side: Side, size: int, config: ModelConfig) -> None:
         super().__init__()
         self.side = side
-        columns = [*side.tokens[1:], *side.lists, *side.numbers]
+        columns = [*side.tokens[1:], *side.lists, *side.numbers, *side.vectors]
         self.fields = 1 + len(columns)
         self.described_by = [index for index, column in enumerate(columns) if column.source in ("user", "ad")]
         self.ids = (VelfIds if config.cold_start == "velf" else PlainIds)(len(self.described_by), size)
         self.numbers = _number_dictionaries(side, size, config)
+        self.projections = Projections(side, size)
         self.rare = nn.Parameter(torch.randn(self.fields, size) * 0.01)  # what row 0 means, field by field
 
     def forward(
         self, inputs: SideTensors, categories: EmbeddingTable, history_keys: EmbeddingTable | None = None
     ) -> Embedded:
-        attributes = _attribute_vectors(self.side, inputs, categories, self.numbers)
+        attributes = _attribute_vectors(self.side, inputs, categories, self.numbers, self.projections)
         id_vector, gate = self.ids(inputs.rows[:, 0], self._description(attributes))
         if history_keys:
             id_vector = id_vector + history_keys(inputs.rows[:, 0])
@@ -100,7 +105,8 @@ class SideEmbedding(nn.Module):
 class Network(nn.Module):
     """A service runs `viewer_tower` once for a request, `ad_tower` once for an ad, and `served_logit` for each pair.
 
-    A tower's outputs are the backbone's and then, except while the network learns, the side's vector of effects.
+    A tower's outputs are the backbone's, the side's words if texts are matched, and then, except while the
+    network learns, the side's vector of effects.
     The ad tower's then end with the ad's calibrated logit for the mean viewer, without the shared counts.
     """
 
@@ -117,7 +123,8 @@ class Network(nn.Module):
         viewer_keys, pair_keys = len(features.viewer_counts.priors), len(features.pair_counts.priors)
         viewer_fields, ad_fields = len(viewer.columns), len(ad.columns)
         viewer_fields += viewer_keys + (History.FIELDS if history else 0)
-        side_fields = [fields for fields in (viewer_fields, ad_fields, pair_keys + len(pair.columns)) if fields]
+        pair_fields = pair_keys + len(pair.columns) + features.matches_texts
+        side_fields = [fields for fields in (viewer_fields, ad_fields, pair_fields) if fields]
         shape = Shape(side_fields, config.embedding_size, config.hidden)
         self.backbone = BACKBONES[config.name](shape)
         size = self.backbone.size
@@ -127,6 +134,8 @@ class Network(nn.Module):
         self.pair_counts = Dictionaries(pair_keys, features.pair_counts.width, size)
         self.pair = PairEmbedding(pair, size, config) if pair.columns else None
         self.history = History(size) if history else None
+        self.match = Match(size) if features.matches_texts else None
+        self.appeal = Appeal(ad) if ad.has_text or ad.vectors else None
         self.effects = Effects(features)
         self.positions = nn.Parameter(torch.zeros(POSITIONS))
         self.bias = nn.Parameter(torch.zeros(()))
@@ -134,7 +143,7 @@ class Network(nn.Module):
         shared = torch.tensor(["user.id" not in prior.key for prior in features.pair_counts.priors])
         self.register_buffer("shared_entries", shared.float().repeat_interleave(features.pair_counts.width), False)
         self.register_buffer("mean_viewer", torch.zeros(1, viewer_fields, size))
-        self.register_buffer("mean_pair", torch.zeros(1, pair_keys + len(pair.columns), size))
+        self.register_buffer("mean_pair", torch.zeros(1, pair_fields, size))
         self.register_buffer("mean_viewer_effects", torch.zeros(1, RANK))
         self._viewer_tokens = len(viewer.tokens)
         if not features.spec.priors:
@@ -148,8 +157,11 @@ class Network(nn.Module):
             vectors.append(self.history(live.history, live.history_features))
         return torch.cat(vectors, 1)
 
-    def pair_vectors(self, pair: SideTensors, pair_counts: Tensor) -> Tensor | None:
+    def pair_vectors(self, pair: SideTensors, pair_counts: Tensor, words: Outputs) -> Tensor | None:
+        """`words` are the viewer's and the ad's."""
         vectors = [self.pair_counts(pair_counts)] if self.pair_counts.fields else []
+        if self.match:
+            vectors.append(self.match(*words))
         if self.pair:
             vectors.append(self.pair(pair, self.categories))
         if not vectors:
@@ -158,6 +170,7 @@ class Network(nn.Module):
 
     def viewer_tower(self, viewer: SideTensors, live: LiveTensors) -> Outputs:
         outputs = self.backbone.precompute(Embeddings(VIEWER, self.viewer_vectors(viewer, live), viewer.rows))
+        outputs += (viewer.words * 1,) if self.match else ()  # a graph's output cannot be its input
         if self.training:
             return outputs
         return *outputs, self.effects.viewer(viewer, live, self.bias)
@@ -170,9 +183,10 @@ class Network(nn.Module):
         history_keys = self.history.keys if self.history else None
         vectors = self.ad(ad, self.categories, history_keys).vectors
         outputs = self.backbone.precompute(Embeddings(AD, vectors, ad.rows))
+        outputs += (ad.words * 1,) if self.match else ()
         if self.training:
             return outputs
-        return *outputs, self.effects.ad(ad)
+        return *outputs, self.effects.ad(ad, self.appeal(ad) if self.appeal else None)
 
     def _for_mean_viewer(self, ad_outputs: Outputs) -> Tensor:
         """[batch], up to a constant that all ads share."""
@@ -201,7 +215,8 @@ class Network(nn.Module):
         self, viewer_outputs: Outputs, ad_outputs: Outputs, pair: SideTensors, pair_counts: Tensor
     ) -> Tensor:
         sides = [viewer_outputs, ad_outputs]
-        if (vectors := self.pair_vectors(pair, pair_counts)) is not None:
+        words = (viewer_outputs[-1], ad_outputs[-1]) if self.match else ()
+        if (vectors := self.pair_vectors(pair, pair_counts, words)) is not None:
             sides.append(self.backbone.precompute(Embeddings(PAIR, vectors)))
         return self.backbone.finish(sides).squeeze(1)
 
@@ -228,7 +243,9 @@ class Network(nn.Module):
         """[batch], before position, calibration and correction. While it learns, it has no effects or posterior."""
         viewer_outputs = self.viewer_tower(inputs.viewer, inputs.live)
         logit = self._logit(viewer_outputs, self._ad_outputs(inputs.ad), inputs.pair, inputs.pair_counts)
-        return logit if self.training else logit + inputs.corrections[:, TASTE] + inputs.corrections[:, OWN_RATE]
+        if self.training:
+            return logit + self.appeal(inputs.ad).squeeze(1) if self.appeal else logit
+        return logit + inputs.corrections[:, TASTE] + inputs.corrections[:, OWN_RATE]
 
     @torch.no_grad()
     def start_loud(self, dropout: float) -> None:
@@ -254,7 +271,7 @@ class Network(nn.Module):
     def tables(self) -> Iterator[EmbeddingTable]:
         """Those that gradients train."""
         for name, module in self.named_modules():
-            if isinstance(module, EmbeddingTable) and not name.startswith("effects"):
+            if isinstance(module, EmbeddingTable) and not name.startswith(("effects", "appeal")):
                 yield module
 
     @property
@@ -283,7 +300,7 @@ class Network(nn.Module):
 
     def _tables_of(self, name: str) -> list[EmbeddingTable]:
         if name == "categories":
-            return [self.categories, self.effects.values]
+            return [self.categories, self.effects.values, *([self.appeal.terms] if self.appeal else [])]
         tables = [module for module in self.ids[name].modules() if isinstance(module, EmbeddingTable)]
         return [*tables, self.history.keys] if name == "ads" and self.history else tables
 

@@ -164,6 +164,9 @@ class Dataset:
                 yield take(chunk, self._places(own) - start)
             start = own.stop
 
+    def latest_chunks(self, stop: int, most_rows: int) -> Iterator[Rows]:
+        return self._all_chunks(range(max(0, stop - most_rows), stop))
+
     def _all_chunks(self, rows: range) -> Iterator[Rows]:
         return self.log.chunks(rows.start, rows.stop, CHUNK_ROWS)
 
@@ -275,6 +278,7 @@ class Dataset:
             count_unit=SAMPLED_SMOOTHING * self.count_unit if self.count_unit > 1 else 1.0,
             number_encoding=model.numbers,
             knots=knots,
+            vector_scales=survey.vector_scales(fields, sample),
             history=model.history and in_ones and ("ad.id", "user.id") in config.keys,
             ages_seconds=survey.age_range(config.counts.delay_seconds, duration_seconds),
             usual_traffic=self.usual_traffic,

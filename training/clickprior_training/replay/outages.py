@@ -25,6 +25,7 @@ def simulate(batch: Window, features: Features, random: np.random.Generator) -> 
     _forget(Window(batch.rows, take(batch.readings, slice(lost // 2))), slice(None))
     ad = take(batch.rows.ad, slice(lost // 4))
     ad.tokens[:, 1:], ad.numbers[:], ad.weights[:] = features.ad_side.missing.tokens[:, 1:], np.nan, 0
+    ad.vectors[:] = np.nan
 
 
 def by_severity(window: Window, features: Features, size: int) -> Iterator[tuple[str, Window]]:

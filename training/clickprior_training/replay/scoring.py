@@ -41,7 +41,7 @@ def scores(model: Model, windows: Iterable[Window], *, placed: bool = False) -> 
     """For the average slot, or if `placed` for each row's own. Other threads run the network while this one replays."""
 
     def score(window: Window) -> tuple[Rows, Floats]:
-        firsts, ad_indices = _distinct(window.rows.ad)
+        firsts, ad_indices = distinct(window.rows.ad)
         ad_outputs = model.ad_tower(take(window.rows.ad, firsts))
         probabilities = []
         for start in range(0, len(ad_indices), BATCH_ROWS):
@@ -66,8 +66,10 @@ def scores(model: Model, windows: Iterable[Window], *, placed: bool = False) -> 
         yield from (future.result() for future in running)
 
 
-def _distinct(ads: SideValues) -> tuple[Array, Array]:
+def distinct(ads: SideValues) -> tuple[Array, Array]:
     """A row for each ad that differs from the others in anything, and each row's place among those."""
-    words = np.hstack([part.reshape(len(part), -1).view(np.uint32) for part in map(np.ascontiguousarray, ads)])
+    words = np.hstack(
+        [part.reshape(len(part), part[0].size).view(np.uint32) for part in map(np.ascontiguousarray, ads)]
+    )
     mixed = words @ np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
     return np.unique(mixed, return_index=True, return_inverse=True)[1:]

@@ -1,5 +1,6 @@
 """What is measured on training rows before any fitting: vocabularies, priors and the scales of numbers."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from clickprior.counts.cells import HORIZONS, IDLE_SECONDS, IMPRESSIONS, LIFETIM
 from clickprior.counts.counting import Counts
 from clickprior.counts.keys import Key, Keys
 from clickprior.features.calendar import Calendar, CalendarPart, hours_of_week
+from clickprior.features.content import VectorScale
 from clickprior.features.counts import Prior
 from clickprior.features.numbers import BUCKETS, NumberEncoding
 from clickprior.features.vocabulary import Vocabulary
@@ -21,6 +23,7 @@ from clickprior_training.replay.replay import Window
 
 TABLES = ("categories", "users", "ads")
 EVIDENCE_QUANTILE = 0.9
+VECTOR_ROWS = 20_000
 DAYS_FOR_HOUR, DAYS_FOR_WEEKDAY = 4, 18
 """The training rows must fall on this many days."""
 FEWEST_HOURS = 6
@@ -107,6 +110,17 @@ def fit_knots(values: Array, rows: Rows, encoding: NumberEncoding) -> list[float
         splits = np.sort(tree.tree_.threshold[tree.tree_.feature == 0]).clip(knots[0], knots[-1])
         knots = np.concatenate([knots[:1], splits, np.full(BUCKETS - len(splits), knots[-1])])
     return [float(knot) for knot in knots]
+
+
+def vector_scales(fields: Fields, rows: Rows) -> dict[str, VectorScale]:
+    scales = {}
+    for side, values in zip(fields.sides, rows.sides, strict=True):
+        for column, vectors in zip(side.vectors, side.split_vectors(values.vectors), strict=True):
+            known = vectors[~np.isnan(vectors[:, 0])][-VECTOR_ROWS:].astype(np.float64)
+            mean = known.sum(axis=0) / max(len(known), 1)
+            radius = math.sqrt(np.square(known - mean).sum() / max(len(known), 1))
+            scales[str(column)] = VectorScale(mean.tolist(), min(radius, 1e30) if radius > 1e-30 else 1.0)
+    return scales
 
 
 def missing_shares(fields: Fields, chunks: Iterable[Rows]) -> dict[str, float]:

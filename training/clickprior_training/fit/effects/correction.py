@@ -30,7 +30,7 @@ class Sample(NamedTuple):
     ad: SideInputs  # with the pair's fields after its own
     counts: Array  # the viewer's counts and history features, then the pair's counts
     logit: Array
-    position_term: Array
+    fixed_term: Array  # of the position and the content, whatever the trust in the network
     label: Array
     weight: Array
 
@@ -53,7 +53,7 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
     # Thinning one class only shifts a logistic model. So each class counts as the rows that it has, not as the
     # impressions that they stand for, which would overstate the evidence.
     click_weight, other_weight = totals / rows
-    offset = sample.position_term + np.log(other_weight / click_weight)
+    offset = sample.fixed_term + np.log(other_weight / click_weight)
     viewer, ad = (SideFields(inputs, len(effects.values.weight)) for inputs in sample[:2])
     regression = Regression(
         viewer.fields, ad.fields, sample.counts, label, clicks / click_weight + others / other_weight
@@ -87,7 +87,9 @@ def _sample(learner: Learner, window: Window) -> Sample:
     ad = _side_by_side(ad, pair)
     counts = np.hstack([live.counts, live.history_features.sum(2), pair_counts.dictionaries])
     counts *= learner.features.spec.count_unit == 1  # a sampled log's counts are noisier than those that will be served
-    return Sample(viewer, ad, counts, learner.logits(window), learner.position_terms(rows), rows.label, rows.weight)
+    appeals = learner.appeals(window)
+    logits, fixed_terms = learner.logits(window) - appeals, learner.position_terms(rows) + appeals
+    return Sample(viewer, ad, counts, logits, fixed_terms, rows.label, rows.weight)
 
 
 def _side_by_side(ad: SideInputs, pair: SideInputs) -> SideInputs:
@@ -96,7 +98,7 @@ def _side_by_side(ad: SideInputs, pair: SideInputs) -> SideInputs:
     def lists(*parts: Array) -> Array:
         return np.hstack([np.pad(part, [(0, 0), (0, 0), (0, longest - part.shape[2])]) for part in parts])
 
-    return SideInputs(
+    return ad._replace(
         rows=np.hstack([ad.rows, pair.rows]),
         items=lists(ad.items, pair.items),
         weights=lists(ad.weights, pair.weights),
