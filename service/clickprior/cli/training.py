@@ -34,7 +34,7 @@ def train(
     console.slices(trained.metrics)
     console.say(f"Report: {settings.model_store}/{trained.version}/report.html")
     if given.chooses_keys:
-        console.say(f"Before it serves, have the store count its keys: clickprior backfill {config}")
+        console.say(f"If any of its keys is new to the store, first run: clickprior backfill {config}")
     if models.pointer().live != trained.version:
         console.say(f"Another version is live. To switch: clickprior models promote {trained.version}")
     print(trained.version)

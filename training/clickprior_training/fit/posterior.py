@@ -1,5 +1,6 @@
 """Adding the users' live posterior to a trained network, where validation rows show that it helps."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,6 +17,7 @@ from clickprior_training.fit.learner import Learner
 from clickprior_training.replay.dataset import Dataset
 from clickprior_training.replay.replay import CHUNK_ROWS
 
+logger = logging.getLogger("clickprior")
 LEAST_SHARE = 0.001
 """Of the log loss. For less, a request would do the work for nothing."""
 LEAST_SLOPE = 0.2
@@ -42,6 +44,7 @@ def add_posterior(learner: Learner, dataset: Dataset) -> None:
     if gain.exceeds(LEAST_SHARE):
         shares = (gain.coefficients / max(gain.slope, LEAST_SLOPE)).tolist()
         features.spec.blend, features.tastes = blend._replace(**dict(zip(_TERMS, shares, strict=True))), tastes
+        logger.info("Users' tastes, inferred live, take %.1f%% off the validation loss.", 100 * gain.share)
     dataset.read_tastes(features.tastes)
 
 

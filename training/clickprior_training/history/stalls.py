@@ -19,6 +19,7 @@ FALL_SHARE, LASTING_SECONDS = 0.25, 12 * 3600
 NOTABLE_SHARE = 0.5
 """Under this share, runs without clicks are judged by the new rate."""
 _IF_REAL = (
+    "A click counts only within --window of its impression, so send a late one with its own timestamp. "
     f"A real fall in the click rate is learnt once it has lasted {LASTING_SECONDS // 3600} hours, or with --force."
 )
 

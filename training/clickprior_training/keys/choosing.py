@@ -49,7 +49,7 @@ class KeyChoice(NamedTuple):
             lines.append(f"  {describe(key)}: {saved_share:.2%} less log loss, cost {cost.points}{size}")
         points, user_bytes = map(sum, zip(*(pick.cost for pick in self.picks), strict=True))
         lines.append(f"Cost {points} of {BUDGET.points}, and {user_bytes:,} of {BUDGET.user_bytes:,} bytes a user.")
-        lines.append(f"To fix them, write under [counts]: keys = {json.dumps(self.keys, ensure_ascii=False)}")
+        lines.append(f"To keep them, write under [counts]: keys = {json.dumps(self.keys, ensure_ascii=False)}")
         return "\n".join(lines)
 
     def log(self) -> None:
