@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator
 
 from clickprior.arrays import Array, Floats, Tokens
-from clickprior.attributes.content import as_terms, as_vector
+from clickprior.attributes.content import KINDS, as_terms, as_vector
 from clickprior.attributes.values import as_number, as_text, as_user_id, as_weights, token
 from clickprior.errors import FieldError
 
@@ -111,18 +111,17 @@ class Column:
 
     @cached_property
     def word_salt(self) -> int:
-        return self.salt & ~1
+        return self.salt & ~KINDS
 
     def vector(self, value: Any) -> Floats:
         found = as_vector(value, self.size)
         return np.full(self.size, np.nan, np.float32) if found is None else found
 
     def items(self, value: Any) -> dict[int, float]:
-        """A text's words have even tokens and its pairs odd ones. Without the salt, they are the same in any column."""
+        """Without the salt, a text's terms have the same tokens in any column."""
         if self.is_text:
-            words, pairs = as_terms(value)
-            terms = [*(token(word) & ~1 for word in words), *(token(pair) | 1 for pair in pairs)]
-            return {term ^ self.word_salt: len(terms) ** -0.5 for term in terms}
+            terms = as_terms(value).items()
+            return {(token(text) & ~KINDS | kind) ^ self.word_salt: weight for (kind, text), weight in terms}
         return {token(item, self.salt): weight for item, weight in as_weights(value, self.separator).items()}
 
 

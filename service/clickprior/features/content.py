@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clickprior.arrays import Array, Floats, Tokens
+from clickprior.attributes.content import KINDS, WORD
 from clickprior.attributes.fields import Side
 from clickprior.jit import kernel
 
@@ -51,7 +52,7 @@ def _mark(items: Tokens, salts: Array, marks: Floats) -> None:
         found = 0
         for column in range(len(salts)):
             for item in items[row, column]:
-                if salts[column] and item and not item & np.uint64(1) and found < marks.shape[1]:
+                if salts[column] and item and item & np.uint64(KINDS) == WORD and found < marks.shape[1]:
                     mark, is_new = np.float32(((item ^ salts[column]) >> np.uint64(41)) + np.uint64(1)), True
                     for earlier in range(found):
                         is_new &= marks[row, earlier] != mark

@@ -1,9 +1,10 @@
 """How much an ad's content draws clicks, by a logistic regression over ads, with a normal prior on each kind of term.
 
-    logit of an ad's rate = its categories' terms + its words' and word pairs' terms + direction · vector + its own term
+    logit of an ad's rate = its categories' terms + its text's terms + direction · vector + a term of its own
 
-Only the content's terms are kept. The others are there so that a word gets no credit for its campaign, and so that an
-ad counts as one witness however many impressions it has. Each prior's precision follows from the evidence (MacKay, 1992).
+Only the content's terms are kept. The others are there so that a word gets no credit for its campaign, and so that a
+text counts as one witness however many ads and impressions have it. Each prior's precision follows from the evidence
+(MacKay, 1992).
 """
 
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit, logit
 
 from clickprior.arrays import Array, join, take
+from clickprior.attributes.content import KINDS
 from clickprior.attributes.fields import SideValues
 from clickprior_training.fit.learner import Learner
 from clickprior_training.logs.rows import Rows
@@ -57,19 +59,24 @@ def fit_appeal(learner: Learner, dataset: Dataset, stop: int) -> None:
     is_term = (inputs.items > 0) & np.array([column.is_text for column in side.lists], bool)[:, None]
     rows, firsts, places = np.unique(inputs.items[is_term], return_index=True, return_inverse=True)
     blocks = [sparse.coo_array((inputs.weights[is_term], (is_term.nonzero()[0], places)), (len(ads.shown), len(rows)))]
-    kinds = [(ads.values.items[is_term][firsts] & np.uint64(1)).astype(int)]  # words are even, and pairs odd
-    for index, tokens in enumerate(ads.values.tokens.T[1:]):
+    kinds = [(ads.values.items[is_term][firsts] & np.uint64(KINDS)).astype(int)]
+    for index, tokens in enumerate([*ads.values.tokens.T[1:], _wholes(ads.values)]):
         values = np.unique(tokens, return_inverse=True)[1]
         blocks.append(sparse.coo_array((np.ones(len(values), np.float32), (np.arange(len(values)), values))))
-        kinds.append(np.full(values.max() + 1, 2 + index))
+        kinds.append(np.full(values.max() + 1, KINDS + index))
     sizes = [*(column.size for column in side.vectors), len(side.vectors)]
-    kinds.append(1 + len(side.tokens) + np.arange(len(sizes)).repeat(sizes))
+    kinds.append(KINDS + len(side.tokens) + np.arange(len(sizes)).repeat(sizes))
 
     terms = _regression(Design(sparse.hstack(blocks).tocsr(), inputs.vectors, np.concatenate(kinds)), ads)
     table = np.zeros(appeal.terms.weight.shape, np.float32)
     table[rows, 0] = terms[: len(rows)]
     appeal.terms.weight.copy_(torch.from_numpy(table))
     appeal.directions.copy_(torch.from_numpy(terms[len(terms) - len(appeal.directions) :, None]))
+
+
+def _wholes(ads: SideValues) -> Array:
+    """Ads that say exactly the same have the same number."""
+    return distinct(ads._replace(tokens=ads.tokens[:, :0], numbers=ads.numbers[:, :0]))[1]
 
 
 def _totals(chunks: Iterable[Rows]) -> Ads:

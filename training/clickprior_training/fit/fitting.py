@@ -24,7 +24,6 @@ from clickprior_training.fit.optimiser import Optimiser
 from clickprior_training.fit.positions import Placed, fit_slot_terms
 from clickprior_training.fit.recipes import Recipe
 from clickprior_training.fit.table_sync import TableSync
-from clickprior_training.logs import aggregated
 from clickprior_training.parallel import ranks
 from clickprior_training.progress import Progress, quiet
 from clickprior_training.replay import outages, survey
@@ -82,7 +81,7 @@ class Fitting:
         self.curve: list[CurvePoint] = []
         self.validation_loss = math.inf  # of the finished model
         self.learnt_stop = dataset.validation.stop  # the rows before it have shaped the weights or their calibration
-        sample = aggregated.pooled(dataset.sample)[1] if dataset.config.is_aggregated else dataset.sample
+        sample = dataset.sample
         clicks = sample.weight[sample.label > 0]
         self._unit_weight = float(clicks.mean()) if clicks.any() else 1.0
 
