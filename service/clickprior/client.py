@@ -54,8 +54,9 @@ class Client:
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
         position: int | None = None,
+        explore: bool = False,
     ) -> Answer:
-        body = scoring_body(user, ads, context, timestamp, position)
+        body = scoring_body(user, ads, context, timestamp, position, explore)
         return self._call("POST", "/score", body, Answer).to(body, self._terms)
 
     def explain(

@@ -124,8 +124,11 @@ def scoring_body(
     context: Attributes | None,
     timestamp: float | datetime | None,
     position: int | None,
+    explore: bool = False,
 ) -> bytes:
-    body = {"user": user, "ads": ads, "context": context or {}, "timestamp": timestamp}
+    body: dict[str, object] = {"user": user, "ads": ads, "context": context or {}, "timestamp": timestamp}
+    if explore:
+        body["explore"] = True
     return as_json(body if position is None else body | {"position": position})
 
 
@@ -150,6 +153,7 @@ class ScoreRequest(Request):
     )
     timestamp: Timestamp | None = Field(None, description="Defaults to now.")
     position: Position | None = Field(None, description="The slot to score for. Defaults to the log's average slot.")
+    explore: bool = Field(False, description="Whether to add `draws` to the response.")
 
 
 _Ignored = Annotated[
@@ -171,6 +175,11 @@ class ScoreResponse(BaseModel):
     request_id: str
     model_version: str
     scores: list[float] = Field(description="Calibrated click probabilities, in the order of `ads`.")
+    draws: list[float] | None = Field(
+        None,
+        exclude_if=lambda draws: draws is None,
+        description="With `explore`: one draw of each ad's true click rate, to rank by. Its mean is the score.",
+    )
     degraded: bool = Field(description="Some counts were missing: the store was late, emptied or behind.")
     ignored: _Ignored = []
     unknown_ads: _UnknownAds = []
@@ -362,6 +371,7 @@ class Factor(BaseModel):
 
 
 class AdExplanation(Explanation):
+    interval: tuple[float, float] = Field(description="Nine times in ten, the ad's true rate is between these.")
     factors: list[Factor] = Field(
         [], description="Largest first. They lead from the logit of `base_score` to the ad's."
     )

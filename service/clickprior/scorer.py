@@ -71,8 +71,9 @@ class Scorer:
         context: Attributes | None = None,
         timestamp: float | datetime | None = None,
         position: int | None = None,
+        explore: bool = False,
     ) -> Answer:
-        body = scoring_body(user, ads, context, timestamp, position)
+        body = scoring_body(user, ads, context, timestamp, position, explore)
         scored = self._portal.call(self._service.score, _parse(ScoringRequest, body))
         return Answer(**scored.as_fields(secrets.token_hex(8))).to(body, self._terms)
 

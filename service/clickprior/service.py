@@ -54,7 +54,6 @@ from clickprior.store.watch import Watch
 
 logger = logging.getLogger("clickprior")
 MAX_EXPLAINED_ADS = 100
-_NO_ADS = Answer(np.empty(0, np.float32), False, [], NO_GAPS)
 
 
 class Scored(NamedTuple):
@@ -65,6 +64,7 @@ class Scored(NamedTuple):
     degraded: bool
     ignored: list[str]
     gaps: Gaps
+    draws: Floats | None
 
     def as_plain(self, request_id: str) -> dict[str, Any]:
         """The response's keys, without the lists that are empty."""
@@ -74,13 +74,16 @@ class Scored(NamedTuple):
             "scores": self.scores,
             "degraded": self.degraded,
         }
+        if self.draws is not None:
+            plain["draws"] = self.draws
         if self.ignored or self.gaps is not NO_GAPS:
             lists = {"ignored": self.ignored, **self.gaps._asdict()}
             plain |= {key: names for key, names in lists.items() if names}
         return plain
 
     def as_fields(self, request_id: str) -> dict[str, Any]:
-        return self.as_plain(request_id) | {"scores": self.scores.tolist()}
+        plain = self.as_plain(request_id)
+        return plain | {key: plain[key].tolist() for key in ("scores", "draws") if key in plain}
 
 
 class Service:
@@ -157,10 +160,11 @@ class Service:
     async def score(self, request: ScoringRequest) -> Scored:
         active = self.rollout.active
         model = active.for_user(request.user.get("id"))
-        scores, degraded, ignored, gaps = await self._batcher.submit(model, request) if len(request.ads) else _NO_ADS
+        answer = await self._batcher.submit(model, request) if len(request.ads) else _without_ads(request)
+        scores, degraded, ignored, gaps, draws = answer
         if active.shadow and len(scores) and random.random() < active.pointer.shadow_share:
             self._shadow.offer(active.shadow, request, scores)
-        return Scored(model.version, scores, degraded, self._ignored(model, request, ignored), gaps)
+        return Scored(model.version, scores, degraded, self._ignored(model, request, ignored), gaps, draws)
 
     def _ignored(self, model: Model, request: ScoringRequest, of_ads: list[str]) -> list[str]:
         fields = model.features.spec.fields
@@ -179,7 +183,8 @@ class Service:
         explained = await self._pipeline.score(model, [request], with_cells=True)
         ignored = self._ignored(model, request, explained.batch.ads.ignored(explained.batch.ad_rows))
         gaps = find_gaps(explained.batch, explained.degraded).get(0, NO_GAPS)
-        scored = Scored(model.version, explained.scores, explained.degraded, ignored, gaps)
+        draws = explained.beliefs.draw(np.random.default_rng()) if explained.beliefs and request.explore else None
+        scored = Scored(model.version, explained.scores, explained.degraded, ignored, gaps, draws)
         why = await explain(explained)
         return ExplainResponse(**why._asdict(), **scored.as_fields(request_id))
 
@@ -247,6 +252,11 @@ class Service:
             comparisons=comparisons,
             **versions,
         )
+
+
+def _without_ads(request: ScoringRequest) -> Answer:
+    nothing = np.empty(0, np.float32)
+    return Answer(nothing, False, [], NO_GAPS, nothing if request.explore else None)
 
 
 def _say_whose_models(settings: Settings) -> None:

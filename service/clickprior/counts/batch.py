@@ -70,10 +70,10 @@ def read(batch: BatchCells, places: Array) -> Readings:
     return readings
 
 
-def read_ads(batch: BatchCells, places: Array) -> Floats:
-    """[ads, READING]: of each ad's own cell."""
+def read_key(batch: BatchCells, places: Array, key: int) -> Floats:
+    """[ads, READING]: of each ad's cell of a shared key. One that the store did not supply reads as empty."""
     readings = np.zeros((len(batch.owners), cells.READING), np.float32)
-    _read_ads(batch, places[AD], readings)
+    _read_key(batch, places[key], readings)
     return readings
 
 
@@ -179,7 +179,7 @@ def _read(batch: BatchCells, places: Array, readings: Readings) -> None:
 
 
 @kernel
-def _read_ads(batch: BatchCells, places: Array, readings: Floats) -> None:
+def _read_key(batch: BatchCells, places: Array, readings: Floats) -> None:
     for row in range(len(readings)):
         if places[row].index >= 0:
             cells.read(batch.shared.pool[places[row].index], batch.times[batch.owners[row]], readings[row])

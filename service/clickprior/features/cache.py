@@ -1,13 +1,14 @@
 """The ads' count features for a worker, which keeps each cell's dictionary while the cell and the second last."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from clickprior.arrays import Array, Floats
 from clickprior.counts import cells
-from clickprior.counts.batch import UNREAD, BatchCells, read_ads, read_tastes
+from clickprior.counts.batch import UNREAD, BatchCells, read_key, read_tastes
 from clickprior.counts.counting import Readings
 from clickprior.counts.records import RecordArrays
 from clickprior.features.counts import Encoding, encode_reading
@@ -56,7 +57,7 @@ class CachedEncoder:
             batch, places, self._encoder.traffic_scales(viewers.total), self._encoder.encoding, self._cache, weights
         )
         tastes = read_tastes(batch, self._features.tastes)
-        found = self._features.corrections(read_ads(batch, places), tastes, viewers.total, batch.owners)
+        found = self._features.corrections(partial(read_key, batch, places), tastes, viewers.total, batch.owners)
         return PairCounts(weights.reshape(len(weights), -1), found)
 
 

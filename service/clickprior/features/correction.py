@@ -9,6 +9,9 @@ can, unless it is noisy or the ad's audience is unusual. So the two are weighed 
 
 The level is how far the last day's clicks exceed what their users and ads led one to expect. The counts of
 single users and ads lag behind a change that all of them share.
+
+A network whose training rows never had an ad's own counts says only what to expect of a new ad. Its logit is then the
+mean of a prior, which the campaign's counts and then the ad's update by Bayes' rule.
 """
 
 import math
@@ -18,7 +21,8 @@ import numpy as np
 
 from clickprior.arrays import Array, Floats
 from clickprior.counts.cells import CLICKS, DAY, EXPECTED, IMPRESSIONS, LIFETIME
-from clickprior.jit import kernel
+from clickprior.features.spread import Spread, evidence
+from clickprior.jit import kernel, step
 
 WEIGHT, SHIFT, TASTE, OWN_RATE, CORRECTION = range(5)
 """The offsets in one pair's correction: float32 [CORRECTION]. The shift is every term that needs no network.
@@ -84,3 +88,40 @@ def _correct(correction: Correction, ads: Floats, level: Floats, has_level: Arra
         if has_level[viewer]:
             shift += (1 - weight) * min(max(level[viewer] - correction.usual_level, -MOST_LEVEL), MOST_LEVEL)
         out[pair, WEIGHT], out[pair, SHIFT] = weight, shift
+
+
+def posterior_corrections(
+    correction: Correction, spread: Spread, ads: Floats, campaigns: Floats, totals: Floats, owners: Array
+) -> Floats:
+    """As `corrections`, for a network that reads no count of an ad or of its campaign."""
+    found = np.zeros((len(ads), CORRECTION), np.float32)
+    excesses = (levels(totals) - correction.usual_level).clip(-MOST_LEVEL, MOST_LEVEL) * (totals[:, IMPRESSIONS] > 0)
+    _update(correction, spread, ads, campaigns, excesses[owners], found)
+    return found
+
+
+@kernel
+def _update(correction: Correction, spread: Spread, ads: Floats, campaigns: Floats, level: Floats, out: Floats) -> None:
+    """The posterior is exact for an ad that the network finds usual. Of another's lead, a share is left."""
+    usual = correction.prior_rate
+    for pair in range(len(ads)):
+        rate, variance, left, left_of_level = usual, spread.own_variance + spread.campaign_variance, 1.0, 1.0
+        if campaigns[pair, IMPRESSIONS] > 0:
+            rate, left_of_level = _posterior(usual, spread.campaign_variance, campaigns[pair])
+            variance, left = spread.own_variance, spread.within_share + left_of_level * (1 - spread.within_share)
+        rate, left_by_ad = _posterior(rate, variance, ads[pair])
+        weight = 1 - left * left_by_ad
+        moved = math.log(rate / (1 - rate)) - (1 - weight) * math.log(usual / (1 - usual))
+        out[pair, WEIGHT] = weight
+        out[pair, SHIFT] = correction.slope * moved + weight * correction.intercept
+        out[pair, SHIFT] += left_of_level * left_by_ad * level[pair]
+
+
+@step
+def _posterior(rate: float, variance: float, reading: Floats) -> tuple[float, float]:
+    """From a Beta prior with this mean, and this variance of its logit: the new mean, and the prior's share in it."""
+    if reading[IMPRESSIONS] <= 0:
+        return rate, 1.0
+    shown, clicks = evidence(reading)
+    strength = 1 / (variance * rate * (1 - rate))
+    return (clicks + rate * strength) / (shown + strength), strength / (shown + strength)

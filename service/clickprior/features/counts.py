@@ -39,6 +39,11 @@ class Prior(BaseModel):
     Such a key's volume is told at the usual traffic, so that it means the same however much there is.
     """
 
+    @property
+    def is_muted(self) -> bool:
+        """Whether the network reads every cell of the key as empty."""
+        return self.most_evidence is not None and not any(self.most_evidence)
+
 
 _PRIOR = np.dtype(
     [

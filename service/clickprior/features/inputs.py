@@ -1,5 +1,6 @@
 """Attributes and readings as the network's inputs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,15 +10,16 @@ from pydantic import BaseModel
 from clickprior.arrays import Array, Floats, Tokens
 from clickprior.attributes.fields import Fields, Side, SideValues
 from clickprior.counts.counting import Readings
-from clickprior.counts.keys import AD, Key, Keys
+from clickprior.counts.keys import AD, ALWAYS, Key, Keys
 from clickprior.counts.tastes import NO_TASTES, Tastes
 from clickprior.features.blend import Blend, write_terms
 from clickprior.features.calendar import Calendar, hours_of_week
 from clickprior.features.content import AD_WORDS, VIEWER_WORDS, VectorEncoder, VectorScale, word_marks
-from clickprior.features.correction import Correction, corrections
+from clickprior.features.correction import Correction, corrections, posterior_corrections
 from clickprior.features.counts import CountEncoder, CountEncoding, Prior
 from clickprior.features.history import encode_history
 from clickprior.features.numbers import BUCKETS, NumberEncoding, encode_numbers
+from clickprior.features.spread import Spread
 from clickprior.features.vocabulary import Vocabulary
 
 
@@ -37,6 +39,7 @@ class FeatureSpec(BaseModel):
     usual_traffic: float = 1.0  # the impressions of a day, decayed as a cell's are, in the training rows
     calendar: Calendar = Calendar()
     correction: Correction | None = None  # measured last, on the calibrated network
+    spread: Spread = Spread()
     blend: Blend | None = None  # if the model reads the live posterior
     reads_missing: bool = False  # whether a missing value has a count, as it had in format 1
 
@@ -110,10 +113,20 @@ class Features:
             )
             for by_ad in (False, True)
         )
+        self.is_blind_to_ads = any(prior.key == ALWAYS[AD] and prior.is_muted for prior in spec.priors)
         self.matches_texts = self.viewer_side.has_text and self.ad_side.has_text
         self._viewer = _SideEncoder(spec, self.viewer_side, VIEWER_WORDS * self.matches_texts)
         self._ad = _SideEncoder(spec, self.ad_side, AD_WORDS * self.matches_texts)
         self._pair = _SideEncoder(spec, self.pair_side, 0)
+
+    def key_of(self, column: int) -> int | None:
+        """Where the key of this one of the ad's categories is in a reading, if the model has its counts."""
+        key = (str(self.ad_side.tokens[column]),)
+        return self.spec.keys.index(key) if column and any(prior.key == key for prior in self.spec.priors) else None
+
+    @property
+    def campaign_key(self) -> int | None:
+        return self.key_of(self.spec.spread.campaign_column)
 
     def viewer(self, attributes: SideValues, times: Array | None) -> SideInputs:
         """`times` are each viewer's, in Unix seconds. Without them, the hour and weekday read as unknown values."""
@@ -144,12 +157,17 @@ class Features:
     def of_pairs(self, readings: Readings) -> PairCounts:
         """For one viewer and many ads, or for a viewer with each ad."""
         owners = np.arange(len(readings.counts)) % max(len(readings.total), 1)
-        found = self.corrections(readings.counts[:, AD].copy(), readings.tastes, readings.total, owners)
+        found = self.corrections(lambda key: readings.counts[:, key].copy(), readings.tastes, readings.total, owners)
         return PairCounts(self.pair_counts.encode(readings.counts, readings.total), found)
 
-    def corrections(self, ads: Floats, tastes: Floats, totals: Floats, owners: Array) -> Floats:
-        """[pairs, CORRECTION], from each pair's tastes and its ad's own reading, and each viewer's of all traffic."""
-        found = corrections(self.spec.correction, ads, totals, owners)
+    def corrections(self, read: Callable[[int], Floats], tastes: Floats, totals: Floats, owners: Array) -> Floats:
+        """[pairs, CORRECTION], from each pair's tastes and readings by key, and each viewer's of all traffic."""
+        ads, correction = read(AD), self.spec.correction
+        if correction and self.is_blind_to_ads:
+            campaigns = np.zeros_like(ads) if (key := self.campaign_key) is None else read(key)
+            found = posterior_corrections(correction, self.spec.spread, ads, campaigns, totals, owners)
+        else:
+            found = corrections(correction, ads, totals, owners)
         if self.spec.blend:
             write_terms(self.spec.blend, tastes, ads, found)
         return found

@@ -4,6 +4,8 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from clickprior.arrays import Floats
 from clickprior.errors import FieldError
 from clickprior.meter import Meter
@@ -24,6 +26,7 @@ class Answer(NamedTuple):
     degraded: bool
     ignored: list[str]  # of the ads' attributes
     gaps: Gaps
+    draws: Floats | None = None
 
 
 @dataclass(slots=True)
@@ -36,6 +39,7 @@ class _Queue:
 class Batcher:
     def __init__(self, pipeline: Pipeline, meter: Meter) -> None:
         self._pipeline, self._meter = pipeline, ScoringMeter(meter)
+        self._random = np.random.default_rng()
         self._open: dict[Model, _Queue] = {}  # those that have not started
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -74,9 +78,12 @@ class Batcher:
         self._meter.add(scored)
         batch, start = scored.batch, 0
         gaps = find_gaps(batch, scored.degraded)
+        draws = scored.beliefs.draw(self._random) if scored.beliefs else None
         for number, (request, answer) in enumerate(zip(queue.requests, queue.answers, strict=True)):
             own = slice(start, start + len(request.ads))
             start = own.stop
             if not answer.done():
                 ignored = batch.ads.ignored(batch.ad_rows[own])
-                answer.set_result(Answer(scored.scores[own], scored.degraded, ignored, gaps.get(number, NO_GAPS)))
+                own_draws = draws[own] if draws is not None and request.explore else None
+                own_gaps = gaps.get(number, NO_GAPS)
+                answer.set_result(Answer(scored.scores[own], scored.degraded, ignored, own_gaps, own_draws))

@@ -31,7 +31,7 @@ class Explained(NamedTuple):
 async def explain(scored: ScoredBatch) -> Explained:
     """The user and the ads of a batch of one request."""
     batch, cells, model = scored.batch, scored.cells, scored.batch.ads.model
-    assert cells is not None
+    assert cells is not None and scored.beliefs
     features = model.features
     user_gate, ad_gates = model.gates(batch.viewers, batch.ads.values(batch.ad_rows), scored.readings)
     values = _values(batch)
@@ -46,6 +46,7 @@ async def explain(scored: ScoredBatch) -> Explained:
             id=as_text(batch.ads.sent[row].get("id")),
             prior_share=1 - ad_gates[place],
             counts=_counts(features.pair_counts, features.keys, cells[:, place], values[place]),
+            interval=scored.beliefs.interval(place),
             factors=_factors(attribution, place, values[place]),
         )
         for place, row in enumerate(batch.ad_rows)

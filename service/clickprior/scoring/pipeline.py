@@ -15,6 +15,7 @@ from clickprior.models.model import Model
 from clickprior.scoring.ad_cache import AdCache
 from clickprior.scoring.batch import Batch
 from clickprior.scoring.catalogue_cache import CatalogueCache
+from clickprior.scoring.exploring import Beliefs, Evidence
 from clickprior.scoring.lookup import Lookup
 from clickprior.scoring.request import ScoringRequest
 
@@ -28,6 +29,7 @@ class ScoredBatch(NamedTuple):
     pair_counts: PairCounts
     cells: Array | None  # [keys, ads], if they were asked for
     scores: Floats
+    beliefs: Beliefs | None  # if cells were asked for, or a request explores
     degraded: bool
     stage_seconds: dict[str, float]
 
@@ -56,6 +58,8 @@ class Pipeline:
         pair_counts = batch.ads.count_encoder.encode(found.cells, places, readings)
         pair = model.features.pair(batch.pairs) if batch.pairs else None
         cells = batch_counts.copies(found.cells, places) if with_cells else None
+        explores = with_cells or any(request.explore for request in requests)
+        evidence = Evidence.of(batch, found.cells, places) if explores else None
         prepared = time.perf_counter()
 
         def network() -> Floats:
@@ -65,12 +69,13 @@ class Pipeline:
             )
 
         scores = await asyncio.to_thread(network) if in_thread else network()
+        beliefs = Beliefs.of(batch, scores, evidence) if evidence else None
         stage_seconds = {
             "store": found.waited_seconds,
             "features": prepared - started - found.waited_seconds,
             "network": time.perf_counter() - prepared,
         }
-        return ScoredBatch(batch, readings, pair_counts, cells, scores, found.degraded, stage_seconds)
+        return ScoredBatch(batch, readings, pair_counts, cells, scores, beliefs, found.degraded, stage_seconds)
 
     def _ad_cache(self, model: Model) -> AdCache:
         if self._catalogue.full:

@@ -23,6 +23,7 @@ class _Unparsed(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     context: Raw = Raw(b"{}")
     timestamp: Raw = Raw(b"null")
     position: Raw = Raw(b"null")
+    explore: Raw = Raw(b"false")
 
 
 class _Ads(msgspec.Struct, gc=False):
@@ -87,6 +88,7 @@ class ScoringRequest(msgspec.Struct, gc=False):
     time: float
     ads: Candidates
     position: int | None = None
+    explore: bool = False
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -99,4 +101,4 @@ class ScoringRequest(msgspec.Struct, gc=False):
             ScoreRequest.parse(body)  # says what is wrong, and where
             raise FieldError("must be standard JSON") from None
         at = seconds(request.timestamp, time.time())
-        return cls(request.user, request.context, at, Candidates(ads, body), request.position)
+        return cls(request.user, request.context, at, Candidates(ads, body), request.position, request.explore)

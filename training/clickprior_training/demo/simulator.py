@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -73,6 +74,16 @@ class World:
 
 DEMO = World(rows=50_000, users=2_500, ads=200)
 """The world of `clickprior demo`."""
+
+
+class Occasions(NamedTuple):
+    """On which an ad may be shown."""
+
+    user: Array
+    site: Array
+    slot: Array
+    hour: Array
+    session_effect: Array  # in logits
 
 
 class Simulator:
@@ -147,10 +158,38 @@ class Simulator:
         }
 
     def _cross_logit(self, user: Array, ad: Array) -> Array:
-        logit: Array = (self._hidden_user[user] * self._hidden_ad[ad]).sum(axis=1)
+        logit: Array = (self._hidden_user[user] * self._hidden_ad[ad]).sum(axis=-1)
         for (of_user, of_ad), effects in self._pairs.items():
             logit += effects[self._user[of_user][user], self._ad[of_ad][ad]]
         return logit
+
+    def alive(self, time: float) -> Array:
+        """For each ad, whether it runs then."""
+        found: Array = (self._born <= time) & (self._dies > time)
+        return found
+
+    def probabilities(self, occasions: Occasions, ad: Array, fatigue: Array, time: float) -> Array:
+        """The truth, for arrays that broadcast together. `fatigue` is how often the user has just seen the ad."""
+        user, site, slot, hour, session_effect = occasions
+        topic, drift = self._topic[ad], self._drift[int((time - self.start_time) // 3600)]
+        probability: Array = expit(
+            self.world.base_logit
+            + self._user_logit[user]
+            + self._ad_logit[ad]
+            + (self._user_taste[user] * self._ad_taste[ad]).sum(axis=-1)
+            + 0.6 * (self._interests[user] == topic[..., None]).any(axis=-1)
+            + self._age_topic[self._user["age"][user], topic]
+            + self._device_format[self._user["device"][user], self._ad["format"][ad]]
+            + self._site[site]
+            + self._slot[slot]
+            + 0.15 * np.sin(hour * np.pi / 12)
+            + drift[topic]
+            + drift[TOPICS + site]
+            + session_effect
+            - 0.4 * np.log1p(fatigue)
+            + self._cross_logit(user, ad)
+        )
+        return probability
 
     def impressions(self) -> Iterator[pl.DataFrame]:
         """Frames in time order. `probability` is the truth, which no config may use."""
@@ -181,8 +220,7 @@ class Simulator:
         )
         gaps = np.cumsum(random.exponential(90, size))
         time = start + (random.uniform(0, stop - start, size)[session] + gaps - gaps[firsts][session]) % (stop - start)
-        alive = (self._born <= start) & (self._dies > start)
-        ad = _draw(random, np.cumsum(self._budget * (alive + 1e-9)), size)
+        ad = _draw(random, np.cumsum(self._budget * (self.alive(start) + 1e-9)), size)
         ad = np.where(random.random(size) < 0.2, ad[firsts][session], ad)  # some ads follow the user around
         order = np.argsort(time)
         session_effect = random.normal(0, 0.3, size)[session][order]
@@ -191,25 +229,8 @@ class Simulator:
         repeats = pl.DataFrame({"user": user, "ad": ad}).select(pl.col("ad").cum_count().over("user", "ad") - 1)
         fatigue = repeats.to_series().to_numpy() + (last_ads[user] == ad[:, None]).sum(axis=1)
         last_ads[user, random.integers(4, size=size)] = ad
-        slot, topic, hour = random.integers(4, size=size), self._topic[ad], (time // 3600 % 24).astype(int)
-        drift = self._drift[int((start - self.start_time) // 3600)]
-        probability = expit(
-            self.world.base_logit
-            + self._user_logit[user]
-            + self._ad_logit[ad]
-            + (self._user_taste[user] * self._ad_taste[ad]).sum(axis=1)
-            + 0.6 * (self._interests[user] == topic[:, None]).any(axis=1)
-            + self._age_topic[self._user["age"][user], topic]
-            + self._device_format[self._user["device"][user], self._ad["format"][ad]]
-            + self._site[site]
-            + self._slot[slot]
-            + 0.15 * np.sin(hour * np.pi / 12)
-            + drift[topic]
-            + drift[TOPICS + site]
-            + session_effect
-            - 0.4 * np.log1p(fatigue)
-            + self._cross_logit(user, ad)
-        )
+        slot, hour = random.integers(4, size=size), (time // 3600 % 24).astype(int)
+        probability = self.probabilities(Occasions(user, site, slot, hour, session_effect), ad, fatigue, start)
         clicked = random.random(size) < probability
         delay = self.world.click_delay_seconds * random.lognormal(0, 1, size)
         return pl.DataFrame(

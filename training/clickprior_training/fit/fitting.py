@@ -23,6 +23,7 @@ from clickprior_training.fit.learner import Learner
 from clickprior_training.fit.optimiser import Optimiser
 from clickprior_training.fit.positions import Placed, fit_slot_terms
 from clickprior_training.fit.recipes import Recipe
+from clickprior_training.fit.spread import fit_spread
 from clickprior_training.fit.table_sync import TableSync
 from clickprior_training.parallel import ranks
 from clickprior_training.progress import Progress, quiet
@@ -141,6 +142,7 @@ class Fitting:
         robustness.fit_unknown_values(self.learner, self.dataset.recent(self.dataset.train.stop))
         self.validation_loss = self._calibrate(validation)
         self._calibrate_outages(validation)
+        fit_spread(self.learner, validation)
         robustness.fit_correction(self.learner, validation, held_out=True)
         self._fit_slots(self.dataset.validation.stop, validation)
 

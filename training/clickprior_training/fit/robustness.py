@@ -97,7 +97,7 @@ def fit_correction(learner: Learner, window: Window, *, held_out: bool) -> None:
         onset = spec.correction.onset_impressions if spec.correction else 0.0
         correction = _with_audience(correction._replace(onset_impressions=onset), learner, sample, prior)
     spec.correction = ranks.gather(correction)[0]
-    if prior and held_out:
+    if prior and held_out and not prior.is_muted:
         spec.correction = _with_best_onset(spec.correction, learner, sample, prior)
 
 
@@ -105,6 +105,11 @@ def _with_audience(correction: Correction, learner: Learner, sample: Window, pri
     learner.set_mean_viewer(sample)
     deviations = learner.viewer_deviations(sample).astype(np.float64)
     rate, weight = prior.alpha / (prior.alpha + prior.beta), sample.rows.weight + 1e-12
+    if prior.is_muted:  # the posterior starts from what the network now finds usual
+        scale, shift = learner.network.calibration.tolist()
+        rate = float(
+            np.average(special.expit(scale * learner.logits(sample).astype(np.float64) + shift), weights=weight)
+        )
     logits = special.logit(rate) + np.linspace(-1.6, 2.2, 9)
     for_mean_viewer = [_shift_to_mean(deviations, weight, special.expit(logit)) for logit in logits]
     slope, intercept = np.polyfit(logits, for_mean_viewer, 1).tolist()

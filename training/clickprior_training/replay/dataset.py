@@ -250,7 +250,8 @@ class Dataset:
 
     def fit_priors(self, least_strength: float) -> list[Prior]:
         priors = survey.fit_priors(self.counts_before(self.train.stop), self.config.keys, least_strength)
-        return ranks.gather([survey.with_most_evidence(prior, self.keys, self.look_ahead()) for prior in priors])[0]
+        priors = [survey.with_most_evidence(prior, self.keys, self.look_ahead()) for prior in priors]
+        return ranks.gather(survey.muted(priors, self.look_ahead()) if self.config.is_aggregated else priors)[0]
 
     @cached_property
     def usual_traffic(self) -> float:

@@ -10,7 +10,7 @@ from clickprior.arrays import Array, Tokens
 from clickprior.attributes.fields import Fields
 from clickprior.counts.cells import HORIZONS, IDLE_SECONDS, IMPRESSIONS, LIFETIME
 from clickprior.counts.counting import Counts
-from clickprior.counts.keys import Key, Keys
+from clickprior.counts.keys import AD, ALWAYS, Key, Keys
 from clickprior.features.calendar import Calendar, CalendarPart, hours_of_week
 from clickprior.features.content import VectorScale
 from clickprior.features.counts import Prior
@@ -91,6 +91,18 @@ def with_most_evidence(prior: Prior, keys: Keys, recent: Window) -> Prior:
     most = np.quantile(impressions, EVIDENCE_QUANTILE, axis=0, weights=weights, method="inverted_cdf")
     most[LIFETIME] = max(most[LIFETIME], prior.alpha + prior.beta)
     return prior.model_copy(update={"most_evidence": most.clip(1).tolist()})
+
+
+def muted(priors: list[Prior], recent: Window) -> list[Prior]:
+    """Where a row is an ad's whole life, it teaches nothing of live counts: the network gets none of the ads' keys."""
+    has_counts = recent.readings.counts[:, AD, IMPRESSIONS] > 0
+    if ALWAYS[AD] not in [prior.key for prior in priors] or has_counts.mean() > 1 - EVIDENCE_QUANTILE:
+        return priors
+    silent = {"most_evidence": [0.0] * HORIZONS}
+    return [
+        prior.model_copy(update=silent) if all(name.startswith("ad.") for name in prior.key) else prior
+        for prior in priors
+    ]
 
 
 def fit_knots(values: Array, rows: Rows, encoding: NumberEncoding) -> list[float]:

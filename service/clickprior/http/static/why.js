@@ -45,10 +45,11 @@ function factors(all, largest) {
   return rest.length ? [...rows, factor([element("span", "quiet", `${rest.length} more`)], sum, largest)] : rows;
 }
 
-function party(title, { prior_share: priorShare, counts }, moves = []) {
+function party(title, { prior_share: priorShare, counts, interval }, moves = []) {
   const embedding = element("small", "", `${number(100 * priorShare)}% of its embedding is prior`);
+  const range = interval ? [element("small", "interval", `90% interval: ${interval.map((rate) => percent(rate)).join(" to ")}`)] : [];
   return element("div", "party",
-    element("div", "", element("div", "big", ...title), embedding, ...moves),
+    element("div", "", element("div", "big", ...title), ...range, embedding, ...moves),
     element("div", "counts", ...counts.map(count)));
 }
 
