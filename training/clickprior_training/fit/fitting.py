@@ -19,6 +19,7 @@ from clickprior_training.fit.appeal import fit_appeal
 from clickprior_training.fit.calibration import fit_platt, log_losses
 from clickprior_training.fit.checkpoints import CheckpointFile, Cursor, CurvePoint
 from clickprior_training.fit.effects.correction import correct
+from clickprior_training.fit.evidence import gain_from_crosses
 from clickprior_training.fit.learner import Learner
 from clickprior_training.fit.optimiser import Optimiser
 from clickprior_training.fit.positions import Placed, fit_slot_terms
@@ -36,6 +37,7 @@ LEAST_GAIN = 2e-4
 FINE_TUNING_RATE = 0.2
 """Weights that are trained already take steps this much smaller, or a few new rows would only shake them."""
 SUDDEN_SHIFT_PRIOR_SCALE = 0.06
+OUTCLASSED_SHARE = 0.03
 _DIVERGED = "The loss is no longer finite, so nothing was published. Lower [training] learning_rate."
 
 
@@ -128,7 +130,7 @@ class Fitting:
                     CurvePoint(epochs=at.epoch + pause.fraction, training_loss=training_loss, validation_loss=loss)
                 )
                 at.losses.clear()
-            if _has_stopped_improving(at) and not self.recipe.anneals:
+            if not self.recipe.anneals and (_has_stopped_improving(at) or self._is_outclassed(at)):
                 break
             at.epoch, at.windows = at.epoch + 1, 0
         self.curve = at.curve
@@ -143,6 +145,15 @@ class Fitting:
         self._calibrate_outages(validation)
         robustness.fit_correction(self.learner, validation, held_out=True)
         self._fit_slots(self.dataset.validation.stop, validation)
+
+    def _is_outclassed(self, at: Cursor) -> bool:
+        """Whether the first pass has missed crosses so strong that the thorough recipe is sure to do better."""
+        if at.epoch or self.recipe.epochs == 1 or self.learner.features.spec.history:
+            return False  # a live posterior may yet account for them
+        if self.learner.config.model.name == "lr":
+            return False
+        gain = gain_from_crosses(self.learner, self.dataset.look_ahead(), self.dataset.validation_window)
+        return gain.exceeds(OUTCLASSED_SHARE)
 
     def _resume(self, checkpoint: CheckpointFile, optimiser: Optimiser) -> tuple[Cursor, dict[str, Tensor]]:
         """Restore an interrupted run, if there was one. Returns where to go on from, and the best weights so far."""
