@@ -16,8 +16,12 @@ from clickprior_training.config import load_config
 from clickprior_training.demo.simulator import World
 
 HERE = Path(__file__).parent
-SEEDS = (1, 2, 3)
-"""The width of the draws was chosen with seed 0, and on Upworthy's older tests."""
+MARKETS = [
+    (World(rows=400_000, users=40_000, ads=250, seed=1), 6),
+    (World(rows=400_000, users=40_000, ads=250, seed=2), 6),
+    (World(rows=120_000, users=10_000, ads=250, seed=0), 1),
+]
+"""Each with how far its live visits are thinned. The last has a small log, and users who come back often."""
 VOWPAL_MODES = [
     "--epsilon 0.1",
     "--epsilon 0.2 -l 0.02",
@@ -31,8 +35,8 @@ VOWPAL_MODES = [
     "--squarecb --gamma_scale 30 -l 0.003",
     "--squarecb --gamma_scale 300 -l 0.003",
 ]
-VOWPAL_EVERY, CHOOSING_EVERY = 5, (5, 30)
-"""Vowpal Wabbit plays every fifth test, in the mode that did best on some of those, which differ by budget."""
+VOWPAL_EVERY, CHOOSING_EVERY = 8, (8, 48)
+"""Vowpal Wabbit plays every eighth test, in the mode that did best on some of those, which differ by budget."""
 
 
 def ratio(clicks: Array, others: Array) -> str:
@@ -69,17 +73,17 @@ def on_upworthy(config: Path, folder: Path) -> None:
 
 
 def on_simulator(folder: Path) -> None:
-    rows, coverage = [], np.zeros((len(campaigns.STAGES), 3))
-    for seed in SEEDS:
-        market = campaigns.Market(World(rows=120_000, users=10_000, ads=250, seed=seed), Path(mkdtemp(dir=folder)))
+    rows, covered = [], []
+    for world, every in MARKETS:
+        market = campaigns.Market(world, every, Path(mkdtemp(dir=folder)))
         both = market.play(explore=False), market.play(explore=True)
         ratios = [*(own.clicks / own.even_clicks for own in both), *(own.scores / own.clicks for own in both)]
-        rows.append([str(seed), *(f"{each:.3f}" for each in ratios)])
-        coverage += both[1].coverage
-    console.table(["Seed", "Clicks over even: by score", "by draw", "Score over truth: by score", "by draw"], rows)
-    shares = coverage[:, :2] / coverage[:, 2:]
-    rows = [[str(least), *(f"{x:.0%}" for x in own)] for least, own in zip(campaigns.STAGES, shares, strict=True)]
-    console.table(["New ads, from so many impressions", "Rate within the interval", "Within 90% of draws"], rows)
+        rows.append([str(world.seed), *(f"{each:.2f}" for each in (*ratios, both[1].fresh_calibration))])
+        for least, (in_interval, in_draws, cases) in zip(campaigns.STAGES, both[1].coverage, strict=True):
+            covered.append([str(world.seed), str(least), f"{in_interval / cases:.0%}", f"{in_draws / cases:.0%}"])
+    titles = ["Clicks over even: by score", "by draw", "Score over truth: by score", "by draw", "without repeats"]
+    console.table(["Seed", *titles], rows)
+    console.table(["Seed", "New ads, from so many impressions", "Rate in the interval", "In 90% of draws"], covered)
 
 
 def main() -> None:

@@ -27,16 +27,16 @@ class Played(NamedTuple):
     clicks: float  # expected, of the ads that were shown
     scores: float  # their sum
     even_clicks: float  # had every running ad had the same share
-    coverage: (
-        Array  # [stages, 3]: how often a new ad's true rate in a batch lay in its interval, in its draws', and at all
-    )
+    fresh_calibration: float  # score over truth where the user had not just seen the ad
+    coverage: Array  # [stages, 3]: how often a new ad's true rate lay in its interval, among its draws, and at all
 
 
 class Market:
-    def __init__(self, world: World, folder: Path) -> None:
+    def __init__(self, world: World, every: int, folder: Path) -> None:
+        """One in `every` of the last days' visits is played."""
         self.simulator, self.log, self.folder = Simulator(world), Log(folder / "log", world), folder
         is_live = pl.col("time") >= world.end_time - LIVE_DAYS * DAY
-        past, self.visits = self.log.rows.filter(~is_live), self.log.rows.filter(is_live)
+        past, self.visits = self.log.rows.filter(~is_live), self.log.rows.filter(is_live).gather_every(every)
         self.config = load_config(self.log.part(folder / "past", past))
         self.is_new = ~self.simulator.ads["ad_id"].is_in(past["ad_id"].implode()).to_numpy()
         train(self.config, ModelStore(str(folder / "models")))
@@ -46,7 +46,7 @@ class Market:
         backfill(self.config, settings)
         world, random = self.simulator.world, np.random.default_rng(0)
         last_ads, shown = np.full((world.users, 4), -1), np.zeros(world.ads, int)
-        sums, coverage = np.zeros(3), np.zeros((len(STAGES), 3))
+        sums, coverage = np.zeros(5), np.zeros((len(STAGES), 3))
         with Scorer(settings.model_store, settings.data_dir) as scorer:
             scorer.put_ads(self.simulator.ads.rename({"ad_id": "id"}).to_dicts())
             for visits in self.visits.iter_slices(BATCH_VISITS):
@@ -78,8 +78,9 @@ class Market:
                 ratios, stages = truth.sum(axis=0) / scores.sum(axis=0), np.digitize(shown[ads], STAGES) - 1
                 tallies = np.column_stack([*((low <= ratios) & (ratios <= high) for low, high in bounds), ads >= 0])
                 np.add.at(coverage, stages, tallies * self.is_new[ads, None])
-                sums += truth[each, picks].sum(), scores[each, picks].sum(), truth.mean(axis=1).sum()
+                picked, is_fresh = np.array([truth[each, picks], scores[each, picks]]), fatigue[each, picks] == 0
+                sums += *picked.sum(axis=1), truth.mean(axis=1).sum(), *(picked @ is_fresh)
                 np.add.at(shown, ads[picks], 1)
                 last_ads[users, random.integers(4, size=len(each))] = ads[picks]
-        clicks, scored, even_clicks = sums.tolist()
-        return Played(clicks, scored, even_clicks, coverage)
+        clicks, scored, even_clicks, fresh_clicks, fresh_scored = sums.tolist()
+        return Played(clicks, scored, even_clicks, fresh_scored / fresh_clicks, coverage)

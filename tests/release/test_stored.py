@@ -231,3 +231,10 @@ def test_a_user_is_erased_from_the_released_counts(tmp_path, has_log):
     erase(settings, [user])
     assert own["impressions"] > 0
     assert totals(settings) == (impressions - own["impressions"], clicks - own["clicks"])
+
+
+def test_a_stored_model_draws_around_its_scores(service):
+    request = REQUESTS[0] | {"ads": REQUESTS[0]["ads"][:1] * 2000, "explore": True}
+    answer = service.post("/score", request)
+    assert len(set(answer["draws"])) > 1000
+    assert sum(answer["draws"]) == pytest.approx(sum(answer["scores"]), rel=0.03)

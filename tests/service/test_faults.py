@@ -46,6 +46,8 @@ def test_scoring_goes_on_while_redis_is_paused_down_or_full(trained, home):
                 assert (
                     answer["degraded"] and len(set(answer["scores"])) == 2 and all(0 < s < 1 for s in answer["scores"])
                 )
+                explored = server.post("/score", {"ads": ["a1"] * 500, "explore": True})
+                assert sum(explored["draws"]) == pytest.approx(sum(explored["scores"]), rel=0.15)
                 assert refuses_events() and server.http.get("/readyz").is_success
                 mend()
                 assert wait_until(lambda: not (answer := score())["degraded"] and answer["scores"]) == healthy
