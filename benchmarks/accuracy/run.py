@@ -34,8 +34,8 @@ SEEDS = 3
 
 
 def open_dataset(path: Path) -> Dataset:
-    config = load_config(path)
-    log = SortedLog(LogReader(config))
+    reader = LogReader(load_config(path))
+    config, log = reader.config, SortedLog(reader)
     return Dataset(with_chosen_keys(config, log), log, kept_rows=1_500_000)
 
 

@@ -16,6 +16,7 @@ from clickprior.errors import FieldError, Unavailable
 from clickprior.events.backlog import Backlog
 from clickprior.events.cataloguing import Cataloguer
 from clickprior.events.checking import checked_id
+from clickprior.events.completing import Copying
 from clickprior.events.intake import Intake
 from clickprior.events.tickets import Tickets
 from clickprior.meter import Meter
@@ -111,6 +112,8 @@ class Service:
         stored_names = {name for each in fields for name in each.ad.names}
         self._pair_names = frozenset(name for each in fields for name in each.pair.names) - stored_names
         self._intake.counter.pair_names = self._pair_names
+        self._intake.counter.ad_copying = Copying.of(each.ad for each in fields)
+        self._intake.counter.user_copying = Copying.of(each.user for each in fields)
         trials = active.pointer.trials()
         self._intake.counter.tickets = Tickets(self.store, trials, self._rescore) if trials else None
 

@@ -47,9 +47,10 @@ def _keys_of(config: Config, settings: Settings, imported: Imported | None, prog
     if not config.chooses_keys:
         return config.keys
     if config.log is None or ModelStore(settings.model_store).pointer().live:
-        return waiting_keys(settings, config.fields)
+        return waiting_keys(settings, config)
     if not (imported and imported.new_rows) and with_store(settings, read_standing).position is not None:
         return []  # the store has them from an earlier run
-    log = SortedLog(LogReader(config), progress)
+    reader = LogReader(config)
+    log = SortedLog(reader, progress)
     drop_lagging_tail(log)
-    return with_chosen_keys(config, log).keys
+    return with_chosen_keys(reader.config, log).keys

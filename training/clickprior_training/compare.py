@@ -35,7 +35,9 @@ def compare(
     config: Config, chosen: dict[str, Config], seeds: int = 1, progress: Progress = quiet, device: str = "cpu"
 ) -> list[Result]:
     use_device(device)
-    log = SortedLog(LogReader(config), progress)
+    reader = LogReader(config)
+    config, log = reader.config, SortedLog(reader, progress)
+    chosen = {name: variant.sized_like(config.fields) for name, variant in chosen.items()}
     drop_lagging_tail(log)
     if config.chooses_keys:
         config = with_chosen_keys(config, log)

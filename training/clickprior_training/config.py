@@ -1,7 +1,7 @@
 """The config file."""
 
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from operator import mul
 from pathlib import Path
@@ -182,6 +182,19 @@ class Config(Section):
     def with_keys(self, keys: Iterable[Key]) -> "Config":
         """A copy that names these keys, and those of the ids."""
         return self.changed({"counts": {"keys": [list(key) for key in with_builtins(keys)]}})
+
+    def sized(self, size_of: Callable[[Source, str], int]) -> "Config":
+        """With a size for each vector that has none."""
+        changes: dict[str, dict[str, Any]] = {
+            source: {"vectors": {name: size or size_of(source, name) for name, size in group.vectors.items()}}
+            for source, group in self.groups.items()
+            if not all(group.vectors.values())
+        }
+        return self.changed(changes) if changes else self
+
+    def sized_like(self, fields: Fields) -> "Config":
+        """As far as these have the same vectors."""
+        return self.sized(lambda source, name: getattr(fields, source).vectors.get(name, 0))
 
     def _qualified(self, column: str) -> str:
         names = {f"{s}.{name}": name for s, group in self.groups.items() for name in group.categories}

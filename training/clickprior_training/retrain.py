@@ -2,6 +2,7 @@
 
 import logging
 import time
+from functools import partial
 from typing import Literal, NamedTuple
 
 from clickprior.counts.keys import Key
@@ -19,7 +20,7 @@ from clickprior_training.export import export
 from clickprior_training.export.candidate import as_candidate
 from clickprior_training.fit.choosing import fit
 from clickprior_training.fit.devices import use_device
-from clickprior_training.history import erasing, syncing, updating
+from clickprior_training.history import content, erasing, syncing, updating
 from clickprior_training.history.table import History
 from clickprior_training.history.wanted_keys import wanted_keys
 from clickprior_training.judging import Verdict, judge
@@ -86,6 +87,10 @@ def _retrain(
     settings: Settings, history: History, config: Config, live: Model | None, options: Options, progress: Progress
 ) -> Retrained:
     window_seconds = options.window_seconds
+    if live and not options.fresh:
+        config = config.sized_like(live.features.spec.fields)
+    if history.size:
+        config = config.sized(partial(content.vector_size, history))
     plan = make_plan(history, config, live, time.time() - window_seconds, window_seconds, options.fresh, options.force)
     if isinstance(plan, TooFew):
         newer = f"newer than version {live.version}" if live else "in the history"

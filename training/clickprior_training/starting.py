@@ -11,8 +11,8 @@ from clickprior.arrays import Array, join
 from clickprior.attributes.fields import Column
 from clickprior.models.model import Model
 from clickprior_training.history import counting, snapshots
+from clickprior_training.history.distinct import id_tokens
 from clickprior_training.history.matching import TOLERANCE_SECONDS
-from clickprior_training.history.reading import id_tokens
 from clickprior_training.history.table import PRUNED_BEFORE, History, reaching
 from clickprior_training.logs.sorted_log import RUN_ROWS, SortedLog
 from clickprior_training.logs.times import moment

@@ -35,7 +35,8 @@ def train(
     ranks.start()
     is_first_rank = ranks.rank() == 0
     progress = progress if is_first_rank else quiet
-    log = SortedLog(LogReader(config), progress)
+    reader = LogReader(config)
+    config, log = reader.config, SortedLog(reader, progress)
     drop_lagging_tail(log)
     lineage = Lineage(founding_rows=log.size, chose_keys=config.chooses_keys)
     if config.chooses_keys:

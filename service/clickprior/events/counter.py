@@ -13,6 +13,7 @@ from clickprior.counts.keys import ALWAYS, Key, Keys, sides_for
 from clickprior.counts.records import split
 from clickprior.errors import Unavailable
 from clickprior.events.commits import ATTEMPTS, Transition, commit
+from clickprior.events.completing import Copying, copied_of_ad
 from clickprior.events.increments import Changed, Target
 from clickprior.events.logged import Logged, as_logged
 from clickprior.events.state import EventState, Stage, packed, scored_by
@@ -70,12 +71,12 @@ class _Catalogued(NamedTuple):
     ads: dict[str, bytes | None]
     users: dict[str, bytes | None]
 
-    def completed(self, impression: Event, pair_names: Collection[str]) -> Event:
-        """Its ad and its user as scoring sees them."""
+    def completed(self, impression: Event, pair_names: Collection[str], of_ads: Copying, of_users: Copying) -> Event:
+        """Its ad and its user as scoring sees them, but for the catalogue's texts and vectors."""
         ad, user = impression["ad"], impression.get("user", {})
         if stored := self.users.get(as_user_id(user.get("id"))):
-            user = catalogue.merged(catalogue.parse_attributes(stored), user)
-        ad = catalogue.merged(catalogue.attributes(self.ads[ad["id"]]), ad, never=pair_names)
+            user = catalogue.merged(of_users.copied(stored), user)
+        ad = catalogue.merged(copied_of_ad(of_ads, self.ads[ad["id"]]), ad, never=pair_names)
         return {"ad": ad, "user": user}
 
     def unlisted_ads(self) -> list[str]:
@@ -98,6 +99,7 @@ class Counter:
         self._stored_metadata: bytes | None = None
         self._use(Metadata(keys=self._first_keys))
         self.pair_names: Collection[str] = ()  # never taken from the catalogue, which may predate the model
+        self.ad_copying = self.user_copying = Copying()
         self.tickets: Tickets | None = None  # while a canary or a shadow runs
 
     def start_with(self, keys: Sequence[Key]) -> None:
@@ -149,13 +151,15 @@ class Counter:
             on_unlisted(catalogued.unlisted_ads())
 
         sure, window_end = self._is_sure(self._metadata), round(batch.received + self._window_seconds, 3)
+        viewer_side, ad_side = self._sides
+        of_ads, of_users = self.ad_copying.counting(ad_side), self.user_copying.counting(viewer_side)
         for place, event, stored in zip(places, events, states, strict=True):
             state, is_click = stored.at(batch.received), event["type"] == "click"
             if (state.clicked if is_click else state.impression) or (event["type"], event["id"]) in batch.seen:
                 continue
             batch.seen.add((event["type"], event["id"]))
             closes = batch.closes.setdefault(event["id"], state.closes or window_end)
-            whole = event if is_click else event | catalogued.completed(event, self.pair_names)
+            whole = event if is_click else event | catalogued.completed(event, self.pair_names, of_ads, of_users)
             batch.new[place] = _New(whole, as_logged(whole, batch.received, closes, sure))
         renewals = catalogue.renewals(catalogued.users, batch.received)
         renewals += catalogue.renewals(catalogued.ads, batch.received, catalogue.ADS)

@@ -153,3 +153,25 @@ def test_names_tell_pair_fields_where_the_log_shows_no_requests(pages, tmp_path)
     pages.gather_every(5).drop("page_score").write_parquet(tmp_path / "log.parquet")
     config, _ = drafted(tmp_path / "log.parquet")
     assert (config.pair.names, config.ad.names) == ({"maxBid"}, {"price"})
+
+
+def test_prose_and_titles_are_texts_and_lists_of_floats_are_vectors(export, tmp_path):
+    random, ad, size = np.random.default_rng(0), export["banner_id"].to_numpy(), export.height
+    export.with_columns(
+        copy=pl.Series([f"Boots, warm and dry, in size {n}" for n in ad]),
+        japanese=pl.Series([f"暖かくて乾いたブーツのサイズは{n}です" for n in ad]),
+        query=pl.Series([f"shoe{n}" for n in random.integers(300, size=size)]),
+        town=pl.Series([f"New Town{n}" for n in random.integers(300, size=size)]),
+        picture=random.normal(size=(50, 8))[ad],
+        seen=random.integers(100, size=(size, 8)),
+    ).write_parquet(tmp_path / "log.parquet")
+    config, _ = drafted(tmp_path / "log.parquet")
+    assert (config.ad.texts, config.ad.vectors) == (["copy", "japanese"], {"picture": 0})
+    assert (config.context.texts, list(config.context.lists)) == (["query"], ["seen"])
+    assert "town" in config.context.categories
+
+
+def test_a_headline_is_the_ads_even_if_no_ad_comes_twice(export, tmp_path):
+    headlines = pl.Series([f"You will not believe number {n}" for n in range(export.height)])
+    export.select("timestamp", "clicked", headline=headlines).write_parquet(tmp_path / "log.parquet")
+    assert drafted(tmp_path / "log.parquet")[0].ad.texts == ["headline"]

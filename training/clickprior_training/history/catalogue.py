@@ -8,12 +8,13 @@ from operator import itemgetter
 from typing import Any
 
 import polars as pl
+from msgspec import json
 
 from clickprior.arrays import Array
 from clickprior.attributes.values import as_weights
 from clickprior.store.entries import Dating, Entry, Fact
 from clickprior_training.config import Party
-from clickprior_training.logs import columns
+from clickprior_training.logs import columns, vectors
 from clickprior_training.logs.files import Frame
 from clickprior_training.logs.side_table import SideTable
 
@@ -79,6 +80,8 @@ class Collector:
                 values[name] = pl.Series(numbers, nan_to_null=True).cast(pl.String)
             elif name in self._party.categories:
                 values[name] = columns.texts(frame, name)
+            elif name in self._party.vectors:
+                values[name] = vectors.as_json(frame[name])
             else:
                 values[name] = frame[name].cast(pl.String).replace("", None)
         return values
@@ -126,4 +129,6 @@ def entries(facts: pl.DataFrame, party: Party, read_at: float) -> Iterator[tuple
 def _value(party: Party, name: str, text: str) -> Any:
     if name in party.numbers:
         return float(text)
+    if name in party.vectors:
+        return json.decode(text)
     return as_weights(text, party.lists[name]) if name in party.lists else text

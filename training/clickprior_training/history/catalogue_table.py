@@ -1,6 +1,7 @@
 """The catalogue's durable copy: a Delta table beside the impressions, from which a store's entries are restored.
 
-A change appends the id's whole entry, so of an id's rows only that of the newest batch counts.
+A change appends the id's whole entry, so of an id's rows only that of the newest batch counts. A deleted ad also keeps
+its last entry, from which its impressions get their texts and vectors.
 """
 
 import secrets
@@ -19,6 +20,7 @@ from deltalake.exceptions import TableNotFoundError
 from msgspec import DecodeError, Struct, json
 
 from clickprior import files
+from clickprior.attributes.fields import Record
 from clickprior.errors import InputError
 from clickprior.events.event_log import EventLog
 from clickprior.settings import Settings
@@ -48,6 +50,7 @@ POSITION = names.in_every_shard(b"position in the catalogue")[0]
 _PROPERTIES = {"delta.dataSkippingStatsColumns": "changed,batch", "delta.logRetentionDuration": "interval 1 days"}
 """The table's log has the ranges of these columns only, and so never holds an id."""
 _ARROW_SCHEMA = pl.DataFrame(schema=COLUMNS).to_arrow(compat_level=pl.CompatLevel.oldest()).schema
+_IS_LISTED = ~pl.col("entry").str.starts_with("[[]")
 _decode_entry = json.Decoder(Entry).decode
 
 
@@ -96,6 +99,13 @@ class CatalogueTable:
         rows = rows if where is None else rows.filter(where)
         return rows.join(rows.group_by("id").agg(pl.max("batch")), on=["id", "batch"], how="semi")
 
+    def last_listed(self, kind: Kind, where: pl.Expr) -> Iterator[dict[str, Record]]:
+        """The attributes by id, a few at a time and the newest first. Those of a deleted one are the last it had."""
+        with reaching(self.url):
+            rows = self.newest(kind, where & _IS_LISTED).sort("batch", "id", descending=True)
+            for frame in rows.select("id", "entry").collect().iter_slices(ENTRIES_PER_STORE_COMMIT):
+                yield {own_id: _decode_entry(entry).attributes() for own_id, entry in frame.iter_rows()}
+
     def add(self, kind: Kind, entries: Mapping[str, Entry]) -> None:
         """Merge these into the table's, as one batch. Nothing is written if nothing changes."""
         with reaching(self.url):
@@ -112,13 +122,15 @@ class CatalogueTable:
             self._commit([dated], mode="append")
 
     def compact(self, kind: Kind, without: Collection[str] = ()) -> None:
-        """Keep each id's newest row, and leave no other in any file."""
+        """Keep each id's newest row, and a deleted one's last entry, and leave no other in any file."""
         if not self.table:
             return
         with reaching(self.url):
             found = self._system.find(f"{self._root}/kind={kind.topic}")
             unused = {"/".join(path.rsplit("/", 2)[1:]) for path in found} - self.paths(kind)
-            kept = self.newest(kind, ~_among(without)).collect_batches(chunk_size=ENTRIES_PER_BATCH)
+            others = ~_among(without)
+            rows = [self.newest(kind, others & _IS_LISTED), self.newest(kind, others).filter(~_IS_LISTED)]
+            kept = pl.concat(rows).collect_batches(chunk_size=ENTRIES_PER_BATCH)
             after = self._commit(kept, mode="overwrite", predicate=f"kind = '{kind.topic}'")
             after.vacuum(retention_hours=0, dry_run=False, enforce_retention_duration=False)
             # A full vacuum would also take files that a writer is about to commit. Whoever wrote these is overtaken.
@@ -197,8 +209,19 @@ def add_entries(settings: Settings, kind: Kind, entries: Mapping[str, Entry]) ->
 
 
 def add_records(settings: Settings, kind: Kind, records: Iterable[Mapping[str, Any]]) -> None:
-    """PUTs and DELETEs, as the event log holds them."""
-    _add(settings, kind, (catalogue.from_log_record(kind, record) for record in records))
+    """PUTs and DELETEs, as the event log holds them. The DELETEs get a later batch, so that what was put has a row."""
+    deletions = []
+
+    def puts() -> Iterator[tuple[str, Entry]]:
+        for record in records:
+            own_id, entry = catalogue.from_log_record(kind, record)
+            if entry.facts:
+                yield own_id, entry
+            else:
+                deletions.append((own_id, entry))
+
+    _add(settings, kind, puts())
+    _add(settings, kind, iter(deletions))
 
 
 def add_facts(settings: Settings, kind: Kind, facts: pl.DataFrame, party: Party) -> None:

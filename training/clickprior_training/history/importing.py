@@ -48,7 +48,9 @@ def fingerprint(config: Config) -> str:
     assert config.log
     tables = [party.table for party in (config.user, config.ad) if party.table]
     paths = [*log_paths(config.log), *find_files(tables)]
-    reading = config.model_dump_json(include={"log", *config.groups})
+    # A version's own config has the sizes of the vectors, which the one that it was given may lack.
+    sections = config.model_dump_json(include={"log", *config.groups}, exclude={s: {"vectors"} for s in config.groups})
+    reading = [sections, *(list(group.vectors) for group in config.groups.values())]
     return xxh3_64_hexdigest(repr([reading, *paths, *map(version_of, paths)]).encode())
 
 

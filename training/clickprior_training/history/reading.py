@@ -7,9 +7,12 @@ import numpy as np
 import polars as pl
 from msgspec import json
 
-from clickprior.arrays import Array, Tokens, take
+from clickprior.arrays import Array, take
 from clickprior.attributes.fields import Column, Fields, Side, SideValues, Source
+from clickprior_training.history.content import Content
+from clickprior_training.history.distinct import distinct, id_tokens
 from clickprior_training.history.table import History
+from clickprior_training.logs.files import FRAME_ROWS
 from clickprior_training.logs.rows import Rows, as_positions
 
 READ = ("time", "click_time", "weight", "position", "user_id", "ad_id", "user", "context", "ad")
@@ -19,11 +22,15 @@ READ = ("time", "click_time", "weight", "position", "user_id", "ad_id", "user", 
 def rows_between(
     history: History, fields: Fields, start: float = -math.inf, stop: float = math.inf, window_seconds: float = math.inf
 ) -> Iterator[Rows]:
-    """In time order, from `start` and before `stop`."""
+    """In time order, from `start` and before `stop`, with the catalogue's texts and vectors."""
     where = (pl.col("time") >= start) & (pl.col("time") < stop)
     among = (pl.col("max.time") >= start) & (pl.col("min.time") < stop)
-    for frame in history.in_time_order(where, [*READ, "id"], among):
-        yield as_rows(frame, fields, window_seconds)
+    of_users, of_ads = (Content(history, side, where) for side in (fields.viewer_side, fields.ad_side))
+    is_wide = any(side.vectors or side.has_text for side in fields.sides)
+    for whole in history.in_time_order(where, [*READ, "id"], among):
+        for frame in whole.iter_slices(FRAME_ROWS if is_wide else whole.height):
+            rows = as_rows(frame, fields, window_seconds)
+            yield rows._replace(viewer=of_users.added_to(rows.viewer, frame), ad=of_ads.added_to(rows.ad, frame))
 
 
 def as_rows(frame: pl.DataFrame, fields: Fields, window_seconds: float = math.inf) -> Rows:
@@ -65,22 +72,12 @@ def side_values(frame: pl.DataFrame, side: Side) -> SideValues:
     )
 
 
-def id_tokens(ids: pl.Series, column: Column) -> Tokens:
-    distinct, codes = _distinct(ids)
-    return np.array(list(map(column.token, distinct)), np.uint64)[codes]
-
-
 def _held_by(holder: Source, columns: tuple[Column, ...]) -> tuple[Column, ...]:
     return tuple(column for column in columns if column.holder == holder)
 
 
 def _read(frame: pl.DataFrame, holder: Source, side: Side) -> SideValues:
     """Each distinct object is decoded once."""
-    objects, codes = _distinct(frame[holder]) if side.columns else (["{}"], np.zeros(frame.height, np.int64))
+    objects, codes = distinct(frame[holder]) if side.columns else (["{}"], np.zeros(frame.height, np.int64))
     records = json.decode(f"[{','.join(text or '{}' for text in objects)}]")
     return take(side.read([{holder: record} for record in records], stored=True), codes)
-
-
-def _distinct(texts: pl.Series) -> tuple[list[str | None], Array]:
-    encoded = texts.rechunk().to_arrow().dictionary_encode(null_encoding="encode")
-    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()

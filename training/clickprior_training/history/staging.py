@@ -14,7 +14,7 @@ from clickprior_training.config import Config
 from clickprior_training.history.catalogue import Collector
 from clickprior_training.history.table import SLICE_ROWS
 from clickprior_training.history.tombstones import Tombstones
-from clickprior_training.logs import columns
+from clickprior_training.logs import columns, vectors
 from clickprior_training.logs.files import Frame
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.rows import NO_POSITION, Rows
@@ -72,7 +72,7 @@ class StagedLog:
         user_ids = columns.user_ids(frame, config.user.id) if config.user.id else nothing
         ad_ids = columns.texts(frame, config.ad.id) if config.ad.id else nothing
         values = {
-            source: [self._values(frame, rows, source, group, name) for name in sorted(group.names)]
+            source: [self._values(frame, rows, source, group, name) for name in _in_rows(frame, group)]
             for source, group in config.groups.items()
         }
         return pl.DataFrame(
@@ -91,9 +91,9 @@ class StagedLog:
         )
 
     def _values(self, frame: Frame, rows: Rows, source: Source, group: Group, name: str) -> pl.Series:
-        """A value in the log wins over the side table's."""
+        """A value in the log wins over the side table's, whose texts and vectors go to the catalogue alone."""
         table = self._reader.tables.get(source)
-        if table is None or name not in table.names:
+        if table is None or name not in table.names or name in group.content:
             return _attribute(frame, group, name)
         if (source, name) not in self._from_tables:
             self._from_tables[source, name] = _attribute(table.frame, group, name)
@@ -102,11 +102,17 @@ class StagedLog:
         return _attribute(frame, group, name).fill_null(tabled) if name in frame.rows.columns else tabled
 
 
+def _in_rows(frame: Frame, group: Group) -> list[str]:
+    return sorted(group.names - group.content.difference(frame.names))
+
+
 def _attribute(frame: Frame, group: Group, name: str) -> pl.Series:
     if name in group.numbers:
         return pl.Series(name, columns.numbers(frame, name).clip(-1e308, 1e308), nan_to_null=True)
     if name in group.categories:
         return columns.texts(frame, name).alias(name)
+    if name in group.vectors:
+        return vectors.as_json(frame[name])
     return frame[name].cast(pl.String).replace("", None)
 
 

@@ -8,7 +8,7 @@ import polars as pl
 from clickprior.arrays import Tokens
 from clickprior.attributes.fields import Column
 from clickprior_training.history.attachments import Attachments
-from clickprior_training.history.reading import id_tokens
+from clickprior_training.history.distinct import id_tokens
 from clickprior_training.history.table import History
 
 USER_ID = Column("user", "id")

@@ -201,7 +201,7 @@ def _add_table(draft: Draft, rows: Sample, id_name: str, path: str, folder: Path
 
 def _add_group(draft: Draft, source: str, group: list[Profile]) -> None:
     chosen = sorted(group, key=lambda found: not re.search("campaign|categ|topic|genre", naming.bare(found.name)))
-    for kind in ("categories", "numbers"):
+    for kind in ("categories", "numbers", "texts", "vectors"):
         if names := [found.name.strip() for found in chosen if found.kind == kind]:
             draft.lines.append(f"{kind} = {_quoted(names)}")
     if lists := [f"{_quoted(f.name.strip())} = {_quoted(f.separator)}" for f in chosen if f.kind == "lists"]:
@@ -224,7 +224,8 @@ def _grouped(rows: Sample, names: list[str], placer: Placer, known: Known) -> di
             found = Profile(name, left_out="it sums up what came of the row's impressions, which would leak the label")
         elif not found.left_out and placer.repeats_the_time(name):
             found = Profile(name, left_out="it repeats the timestamp, from which the model works it out")
-        sections.append("out" if found.left_out else placer.section(name))
+        is_content = found.kind in ("texts", "vectors")
+        sections.append("out" if found.left_out else placer.section(name, is_content=is_content))
         # A number that belongs to an ad or a user would pass for a code, as it tells them apart.
         profiles.append(profiling.or_codes(found, rows, clicked) if sections[-1] == "context" else found)
     groups: dict[str, list[Profile]] = {"user": [], "ad": [], "context": [], "pair": [], "out": []}

@@ -35,6 +35,9 @@ REACTION = [
     "click(ed)?(at|time|ts|timestamp)|(pay(ing)?|win(ning)?|clearing)price|no[nt]?(clk|click(ed)?)",
 ]
 TOTAL = [".*(spen[dt]|cost|conversions|clicks|reach|revenue|installs|purchases)|ctr|cvr|cp[acm]|click(through)?rate"]
+TEXT = [".*(title|headline|heading|description|query|text|caption|body|summary|excerpt|lede|snippet|searchterms?)"]
+VECTOR = [".*(embedding|vector|emb|vec)s?"]
+OF_THE_CONTEXT = ["(query|search|page|context|site|request|session).*|.*query.*"]
 MODEL_OUTPUT = ["(p|e|pred|predicted)ctr|prediction|prob(ability)?|(logging|action)prob"]
 PROPENSITY = ["propensity(score)?|pscore"]
 

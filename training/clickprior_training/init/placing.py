@@ -52,7 +52,7 @@ class Placer:
         later = (~requests.drop_nulls().is_first_distinct()).sum()
         return requests if later >= LEAST_LATER_CANDIDATES * len(requests) else None
 
-    def section(self, name: str) -> str:
+    def section(self, name: str, *, is_content: bool = False) -> str:
         """The ad or the user if the column is the same wherever its id comes again. Else the pair or the context."""
         if owner := self._owner(name):
             return owner
@@ -61,12 +61,19 @@ class Placer:
         by_prefix = (source for source, pattern in _PREFIXES.items() if re.fullmatch(pattern, name.strip().lower()))
         section = next(by_prefix, "context")
         varies_within_ads = self._change_within("ad", name) is not None
+        if is_content and section == "context" and not varies_within_ads and self._may_be_the_ads(name):
+            return "ad"
         if self._requests is not None:
             varies_in_requests = (_change(self._frame[name], self._requests) or 0.0) > VARYING
             is_pair = varies_in_requests and (varies_within_ads or section != "ad")
         else:
             is_pair = varies_within_ads and section != "user" and bool(_PAIR.fullmatch("_".join(naming.words(name))))
         return "pair" if is_pair else section
+
+    def _may_be_the_ads(self, name: str) -> bool:
+        """Of a text or a vector, where no ad comes often enough to show whose it is."""
+        is_named_so = bool(naming.named([name], [*naming.TEXT, *naming.VECTOR]))
+        return (is_named_so or bool(self._ids["ad"])) and not naming.named([name], naming.OF_THE_CONTEXT)
 
     def _owner(self, name: str) -> str | None:
         for source in ("ad", "user"):

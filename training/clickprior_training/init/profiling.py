@@ -10,7 +10,7 @@ import polars as pl
 from clickprior.arrays import Array
 from clickprior.attributes.values import as_weights
 from clickprior.errors import InputError
-from clickprior_training.init import leaks, naming
+from clickprior_training.init import content, leaks, naming
 from clickprior_training.init.naming import bare, named
 from clickprior_training.logs import columns
 from clickprior_training.logs.files import Frame
@@ -31,7 +31,7 @@ _WITH_UNIT = r"^-?[\d.,]+\s*[%\p{L}]{1,3}$"
 
 class Profile(NamedTuple):
     name: str
-    kind: str = ""  # categories, numbers or lists
+    kind: str = ""  # categories, numbers, lists, texts or vectors
     separator: str = ""
     left_out: str = ""  # why
     doubt: str = ""
@@ -64,8 +64,12 @@ def is_whole(numbers: Array) -> bool:
 
 def profile(frame: Frame, name: str, clicked: Array | None = None) -> Profile:
     """Without `clicked`, the frame is a side table."""
-    text, numbers = frame[name].cast(pl.String).drop_nulls(), numbers_of(frame, name)
-    found = _of_text(name, text) if numbers is None else _of_numbers(name, text, numbers)
+    text = frame[name].cast(pl.String).drop_nulls()
+    if content.is_vector(text):
+        found, numbers = Profile(name, "vectors"), None
+    else:
+        numbers = numbers_of(frame, name)
+        found = _of_text(name, text) if numbers is None else _of_numbers(name, text, numbers)
     reason = "it has one value" if frame[name].n_unique() <= 1 else ""
     if not reason and clicked is not None:
         reason = _known_too_late(frame[name], numbers, clicked)
@@ -152,11 +156,14 @@ def _of_text(name: str, text: pl.Series) -> Profile:
         return Profile(name, "categories", doubt=f"would be a number, but for {obstacle}")
     if text.str.contains(_THOUSANDS).all() and (either := _either(text)):
         return Profile(name, "lists", ",", doubt=f"{either} a list. For a number, write it without grouping")
-    if separator := _separator(text):
+    separator = _separator(text)
+    if content.is_text(text, separator):
+        return Profile(name, "texts")
+    if separator:
         if separator != " " and text.str.count_matches(r"\w \w").sum() > 1.5 * float(
             text.str.split(separator).list.len().sum()
         ):
-            return Profile(name, "categories", doubt="looks like prose, so each whole text is one category")
+            return Profile(name, "categories", doubt="is prose with few values, each a category. `texts` reads words")
         if separator == "," and not text.str.contains(r"[\]})]$|,\S").any():
             return Profile(name, "lists", ",", doubt="is split at its commas. If each is one name, make it a category")
         return Profile(name, "lists", separator)

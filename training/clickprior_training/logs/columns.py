@@ -134,11 +134,6 @@ def lists(frame: Frame, name: str, column: Column) -> tuple[Tokens, Floats]:
     return items[codes], weights[codes]
 
 
-def vectors(frame: Frame, name: str, column: Column) -> Floats:
-    meanings, codes = distinct(frame, name, column.vector)
-    return np.array(meanings)[codes]
-
-
 def labels(frame: Frame, name: str) -> Array:
     """1, 0 or -1. A count of clicks is 1. An empty label is 0, if the column has no other way to say so."""
     counts = frame[name].cast(pl.String).str.replace(r"^\s*[1-9]\d{4,8}(\.0*)?\s*$", "2")  # of an aggregated row

@@ -24,7 +24,7 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 @dataclass
 class Frame:
-    """Some rows of a file. Nested values are JSON text."""
+    """Some rows of a file. Nested values are JSON text, unless they were asked for as vectors."""
 
     file: "File"
     rows: pl.DataFrame
@@ -36,8 +36,11 @@ class Frame:
     def __getitem__(self, column: str) -> pl.Series:
         return self.rows[column]
 
+    def value(self, column: str, row: int) -> Any:
+        return self.rows[column].slice(row, 1).to_list()[0]
+
     def refuse(self, column: str, row: int, problem: str) -> NoReturn:
-        value = self.rows[column][row]
+        value = self.value(column, row)
         shown = "an empty value" if value is None else repr(value)[:80]
         place = f"{self.file.path}, {self.file.unit} {self.rows[LINE][row]}, column {column!r}"
         raise InputError(f"{place}: {shown} {problem}")
@@ -111,14 +114,15 @@ class File:
             raise InputError(f"{self.path}: has no column {name!r}{nor}. {hint}")
         return own
 
-    def frames(self, columns: Collection[str]) -> Iterator[Frame]:
-        """The named columns of every row that is not blank."""
+    def frames(self, columns: Collection[str], vectors: Collection[str] = ()) -> Iterator[Frame]:
+        """The named columns of every row that is not blank. Parquet's lists of numbers stay so among the `vectors`."""
         if self._layout is None or self.is_empty:
             return
         own = {name: self.require(name) for name in columns}
         stored = [name for name in dict.fromkeys(own.values()) if self._own(name)]
+        layout, lists = self._layout, {own[name] for name in vectors if name in own}
         with reading(self.path):
-            for rows in self._layout.rows(stored):
+            for rows in layout.rows(stored, lists) if isinstance(layout, Parquet) else layout.rows(stored):
                 if rows.height:
                     values = {
                         name: rows[spelt] if spelt in stored else self._partition(spelt, rows.height)

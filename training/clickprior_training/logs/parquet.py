@@ -1,8 +1,8 @@
-"""Parquet. Numbers and times keep their types, and lists and maps become JSON text."""
+"""Parquet. Numbers and times keep their types, and lists and maps become JSON text, except for vectors."""
 
 import glob
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -64,7 +64,7 @@ class Parquet:
                     shutil.copyfileobj(stream, copy)
             yield stack.enter_context(cursor(path)).read_parquet(glob.escape(path), hive_partitioning=False)
 
-    def rows(self, columns: list[str]) -> Iterator[pl.DataFrame]:
+    def rows(self, columns: list[str], vectors: Collection[str] = ()) -> Iterator[pl.DataFrame]:
         known = {field.name: field.sql for field in self._fields}
         chosen, row = [known[name] for name in columns] or ["1"], 1
         with self._table() as table:
@@ -72,8 +72,16 @@ class Parquet:
             chosen = [_text_or_hex(sql) if kind.id == "blob" else sql for sql, kind in zip(chosen, kinds, strict=True)]
             for batch in table.select(", ".join(chosen)).to_arrow_reader(FRAME_ROWS):
                 rows = pl.int_range(row, row + batch.num_rows, dtype=pl.UInt32, eager=True)
-                yield pl.DataFrame({LINE: rows} | {name: _flat(batch[place]) for place, name in enumerate(columns)})
+                values = {name: (_vectors if name in vectors else _flat)(batch[n]) for n, name in enumerate(columns)}
+                yield pl.DataFrame({LINE: rows} | values)
                 row += batch.num_rows
+
+
+def _vectors(values: Any) -> pl.Series:
+    is_list = pa.types.is_list(values.type) or pa.types.is_fixed_size_list(values.type)
+    if is_list and (pa.types.is_floating(values.type.value_type) or pa.types.is_integer(values.type.value_type)):
+        return pl.Series(values).cast(pl.List(pl.Float32))
+    return _flat(values)
 
 
 def _flat(values: Any) -> pl.Series:

@@ -37,10 +37,10 @@ class QueryRows(File):
         super().__init__(self._stored.path, expected)
         self.path = NAME
 
-    def frames(self, columns: Collection[str]) -> Iterator[Frame]:
+    def frames(self, columns: Collection[str], vectors: Collection[str] = ()) -> Iterator[Frame]:
         for name in columns:
             self.require(name)
-        for frame in self._stored.frames(columns):
+        for frame in self._stored.frames(columns, vectors):
             yield Frame(self, frame.rows)
 
 

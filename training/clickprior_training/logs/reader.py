@@ -14,10 +14,11 @@ from clickprior.attributes.fields import Column, Side, SideValues, Source
 from clickprior.errors import InputError
 from clickprior.schemas import CLOCK_SLACK_SECONDS
 from clickprior_training.config import Config
-from clickprior_training.logs import aggregated, columns
+from clickprior_training.logs import aggregated, columns, vectors
 from clickprior_training.logs.files import Frame
 from clickprior_training.logs.rows import Rows, as_positions
 from clickprior_training.logs.side_table import SideTable
+from clickprior_training.logs.sizes import sized_by_files
 from clickprior_training.logs.source import log_files
 from clickprior_training.logs.times import Clock, moment
 
@@ -26,13 +27,17 @@ logger = logging.getLogger("clickprior")
 
 class LogReader:
     def __init__(self, config: Config) -> None:
-        self.config, self.fields = config, config.fields
+        """Its own `config` has the size of every vector."""
+        self.config = sized_by_files(config)
+        self.fields = self.config.fields
+        self._vectors = [column for side in self.fields.sides for column in side.vectors]
         self.ids: dict[Source, str | None] = {"user": config.user.id, "ad": config.ad.id}
         self.tables: dict[Source, SideTable] = {}
         for source in self.ids:
             if (party := getattr(config, source)).table:
                 id_name = party.table_id or party.id
-                self.tables[source] = SideTable(party.table, id_name, Column(source, "id"), sorted(party.names))
+                own = [column for column in self._vectors if column.source == source]
+                self.tables[source] = SideTable(party.table, id_name, Column(source, "id"), sorted(party.names), own)
         self._from_tables: dict[Column, tuple[Array, ...]] = {}
         self._clock = Clock(config.required_log.time_format, config.time_zone)
         self._labels = columns.Labels()
@@ -81,8 +86,9 @@ class LogReader:
                 for name in sorted(unseen):
                     file.require(name, *([table.frame.file] if (table := own[name]) else []))
             empty = [pl.lit(None, pl.String).alias(name) for name in lacking]
-            for frame in file.frames({*needed, *(name for _, name in attributes if file.spelling(name))}):
-                yield Frame(file, frame.rows.with_columns(empty))
+            wanted = {*needed, *(name for _, name in attributes if file.spelling(name))}
+            for frame in file.frames(wanted, [column.name for column in self._vectors]):
+                yield vectors.checked(Frame(file, frame.rows.with_columns(empty)), self._vectors)
 
     def _rows(self, frame: Frame, label: Array, impressions: Array) -> Rows:
         log, size = self.config.required_log, frame.rows.height
@@ -130,7 +136,7 @@ class LogReader:
         tokens = [read(c, lambda f, n, c=c: (columns.tokens(f, n, c),))[0] for c in side.tokens[side.has_id :]]
         numbers = [read(c, lambda f, n: (columns.numbers(f, n),))[0] for c in side.numbers]
         lists = [read(c, partial(columns.lists, column=c)) for c in side.lists]
-        vectors = [read(c, lambda f, n, c=c: (columns.vectors(f, n, c),))[0] for c in side.vectors]
+        floats = [read(c, lambda f, n, c=c: (vectors.read(f, n, c),))[0] for c in side.vectors]
         items = np.zeros((size, len(lists), max([1, *(found.shape[1] for found, _ in lists)])), np.uint64)
         weights = np.zeros(items.shape, np.float32)
         for index, (found, shares) in enumerate(lists):
@@ -140,7 +146,7 @@ class LogReader:
             np.array(numbers).reshape(-1, size).T,
             items,
             weights,
-            np.hstack([np.empty((size, 0), np.float32), *vectors]),
+            np.hstack([np.empty((size, 0), np.float32), *floats]),
         )
 
     def _ids(self, frame: Frame, side: Side) -> tuple[Array, Array]:
@@ -163,10 +169,10 @@ class LogReader:
         if table is None or name not in table.names:
             return tuple(parse(frame, name))
         if name in frame.rows.columns:
-            own, tabled = frame[name].cast(pl.String), table.frame[name].gather(joined).cast(pl.String)
-            return tuple(
-                parse(Frame(frame.file, frame.rows.with_columns(own.replace("", None).fill_null(tabled))), name)
-            )
+            own, tabled = frame[name], table.frame[name].gather(joined)
+            if not column.size:
+                own, tabled = own.cast(pl.String).replace("", None), tabled.cast(pl.String)
+            return tuple(parse(Frame(frame.file, frame.rows.with_columns(own.fill_null(tabled))), name))
         if column not in self._from_tables:
             self._from_tables[column] = parse(table.frame, name)
         return tuple(part[joined] for part in self._from_tables[column])

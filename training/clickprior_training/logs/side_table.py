@@ -1,6 +1,6 @@
 """A table of users or ads, joined on the id."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import polars as pl
@@ -10,14 +10,16 @@ from clickprior.attributes.fields import Column
 from clickprior.attributes.values import as_text
 from clickprior.errors import InputError
 from clickprior.features.vocabulary import Vocabulary
-from clickprior_training.logs import columns
+from clickprior_training.logs import columns, vectors
 from clickprior_training.logs.files import LINE, File, Frame, find_files
 
 
 class SideTable:
     """`frame` has each id once, below a row 0 of missing values for ids that the table lacks."""
 
-    def __init__(self, path: str, id_name: str, id_column: Column, wanted: Collection[str]) -> None:
+    def __init__(
+        self, path: str, id_name: str, id_column: Column, wanted: Collection[str], vector_columns: Sequence[Column] = ()
+    ) -> None:
         files = [File(found, [id_name, *wanted]) for found in find_files([path])]
         files = [file for file in files if not file.is_empty]
         for file in files:
@@ -26,7 +28,12 @@ class SideTable:
                 raise InputError(f"{file.path}: has no column {id_name!r} to join on. {remedy}")
         self.path, self.id_name = path, id_name
         self.names = [name for name in wanted if any(file.spelling(name) for file in files)]
-        frames = [frame for file in files for frame in file.frames({id_name, *filter(file.spelling, self.names)})]
+        lists = [column.name for column in vector_columns]
+        frames = [
+            vectors.checked(frame, vector_columns)
+            for file in files
+            for frame in file.frames({id_name, *filter(file.spelling, self.names)}, lists)
+        ]
         if not frames:
             raise InputError(f"{path}: has no rows.")
         frames = [_identified(frame, id_name, id_column) for frame in frames]
@@ -44,7 +51,7 @@ class SideTable:
         for name in self.names:
             for row in whole[name].ne_missing(whole[name].gather(firsts)).arg_true():
                 first = int(firsts[row])
-                if as_text(whole[name][row]) != as_text(whole[name][first]):
+                if whole[name].dtype == pl.List or as_text(whole[name][row]) != as_text(whole[name][first]):
                     file, other = (frames[index].file for index in np.searchsorted(ends, [row, first], "right"))
                     earlier = f"{other.unit} {whole[LINE][first]}" + ("" if other is file else f" of {other.path}")
                     problem = f"repeats {earlier} with another {name!r}. Keep one of the two rows."

@@ -1,0 +1,54 @@
+"""Completing an impression from the catalogue, except for texts and vectors, which a retraining reads from there."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+from clickprior.attributes.fields import Group, Record, Side
+from clickprior.store import catalogue
+
+FEWEST_FLOATS, FEWEST_CHARACTERS = 8, 80
+"""An attribute that nothing reads yet is taken for a vector, or for prose, from these lengths up."""
+_LIST_OR_URL = re.compile(r"[|^\[{\x01\x02]|://|^Mozilla/")
+
+
+class Copying(NamedTuple):
+    """Which of an ad's or a user's stored attributes go into its impressions."""
+
+    content: frozenset[str] = frozenset()  # read as texts or vectors
+    plain: frozenset[str] = frozenset()  # read in any other way, which wins
+
+    @classmethod
+    def of(cls, groups: Iterable[Group]) -> Self:
+        """From one group of each version in use."""
+        named = [(name, name in group.content) for group in groups for name in group.names]
+        return cls(
+            frozenset(name for name, is_content in named if is_content),
+            frozenset(name for name, is_content in named if not is_content),
+        )
+
+    def counting(self, side: Side) -> Self:
+        """A store may count by a column that no version reads."""
+        return self._replace(plain=self.plain | {column.name for column in side.tokens})
+
+    def copied(self, stored: bytes | None) -> Record:
+        return {
+            name: value
+            for name, value in catalogue.parse_attributes(stored).items()
+            if name in self.plain or not (name in self.content or _seems_content(value))
+        }
+
+
+copied_of_ad = lru_cache(20_000)(Copying.copied)
+"""Ads come again and again."""
+
+
+def _seems_content(value: Any) -> bool:
+    """In doubt it is not: a category that was left out of the rows could never be counted or learnt."""
+    if type(value) is list:
+        return len(value) >= FEWEST_FLOATS and any(type(item) is float and item % 1 for item in value)
+    if type(value) is not str or len(value) < FEWEST_CHARACTERS or _LIST_OR_URL.search(value):
+        return False
+    words = value.count(" ") if value.isascii() else len(value) // 6
+    return words > 4 * (1 + value.count(",") + value.count(";")) and sum(map(str.isalpha, value)) > len(value) / 2
