@@ -7,6 +7,8 @@ from clickprior.attributes.content import as_vector
 from clickprior_training.init import naming
 
 FEWEST_NUMBERS, FEWEST_WORDS, FEWEST_TEXTS = 4, 3, 40
+FEWEST_IN_A_CLAUSE = 2.25
+"""Words between commas, on average. The names in a list, such as "New York, Los Angeles", have fewer."""
 UNSPACED_WORD = 2.5
 """So many characters of a script without spaces count as a word."""
 _FIRST_UNSPACED = "\u0e00"  # Thai. Lao, Burmese, Khmer, Chinese and Japanese come after it
@@ -46,7 +48,8 @@ def is_text(text: pl.Series, separator: str) -> bool:
     if naming.named([text.name], naming.TEXT) and not naming.bare(text.name).endswith("context"):
         return True
     items = [item for value in values for item in (value.split(separator) if separator else [value])]
-    return not naming.is_code(text.name) and sum(map(_words, items)) >= FEWEST_WORDS * len(items)
+    fewest = FEWEST_IN_A_CLAUSE if separator else FEWEST_WORDS
+    return not naming.is_code(text.name) and sum(map(_words, items)) >= fewest * len(items)
 
 
 def _words(value: str) -> float:
