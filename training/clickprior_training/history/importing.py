@@ -49,8 +49,8 @@ def fingerprint(config: Config) -> str:
     tables = [party.table for party in (config.user, config.ad) if party.table]
     paths = [*log_paths(config.log), *find_files(tables)]
     # A version's own config has the sizes of the vectors, which the one that it was given may lack.
-    sections = config.model_dump_json(include={"log", *config.groups}, exclude={s: {"vectors"} for s in config.groups})
-    reading = [sections, *(list(group.vectors) for group in config.groups.values())]
+    groups = [(group.model_dump_json(exclude={"vectors"}), list(group.vectors)) for group in config.groups.values()]
+    reading = [config.log.model_dump_json(), *groups]
     return xxh3_64_hexdigest(repr([reading, *paths, *map(version_of, paths)]).encode())
 
 
