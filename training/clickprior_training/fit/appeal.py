@@ -93,7 +93,8 @@ def _totals(chunks: Iterable[Rows]) -> Ads:
 def _regression(design: Design, ads: Ads) -> Array:
     """Each round is a Newton step with the ads' own terms integrated out, and then a step of the priors."""
     base = logit((ads.clicks.sum() + 0.5) / (ads.shown.sum() + 1))
-    logits, terms = np.full(len(ads.shown), base), np.zeros(len(design.kinds), np.float32)
+    logits = np.full(len(ads.shown), base)
+    terms: Array = np.zeros(len(design.kinds), np.float32)
     precisions, own_variance = np.full(design.kinds.max(initial=0) + 1, FIRST_PRECISION), 1 / FIRST_PRECISION
     probe = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), len(terms))
     for _ in range(ROUNDS):
