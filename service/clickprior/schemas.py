@@ -371,7 +371,7 @@ class Factor(BaseModel):
 
 
 class AdExplanation(Explanation):
-    interval: tuple[float, float] = Field(description="Nine times in ten, the ad's true rate is between these.")
+    interval: tuple[float, float] = Field(description="A 90% interval for the ad's true click rate.")
     factors: list[Factor] = Field(
         [], description="Largest first. They lead from the logit of `base_score` to the ad's."
     )

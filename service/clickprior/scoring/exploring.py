@@ -48,7 +48,7 @@ class Beliefs(NamedTuple):
         return random.beta(self.alpha / DRAW_WIDTH**2, self.beta / DRAW_WIDTH**2).astype(np.float32)
 
     def interval(self, place: int) -> tuple[float, float]:
-        """That has this ad's true rate nine times in ten. The density is summed over a grid of logits."""
+        """The middle 90% of this ad's distribution. The density is summed over a grid of logits."""
         alpha, beta = self.alpha[place], self.beta[place]
         logits = np.log(alpha / beta) + np.sqrt(1 / alpha + 1 / beta) * _LOGITS_PER_DEVIATION
         log_density = alpha * logits - (alpha + beta) * np.logaddexp(0, logits)
