@@ -15,7 +15,7 @@ from clickprior.features.counts import Encoding, encode_reading
 from clickprior.features.inputs import Features, PairCounts
 from clickprior.jit import kernel
 
-_STAMP = np.dtype([("name", "u8"), ("read_at", "f8"), ("second", "f8"), ("traffic_scale", "f8")])
+_STAMP = np.dtype([("name", "u8"), ("read_at", "f8"), ("second", "f8"), ("traffic_scale", "f8"), ("levelling", "f8")])
 
 
 class _Kept(NamedTuple):
@@ -53,17 +53,22 @@ class CachedEncoder:
         shared, users, absent, reading = self._cache
         self._cache = _Cache(self._beside(batch.shared, shared), self._beside(batch.users, users), absent, reading)
         weights = np.empty((len(batch.owners), *absent.shape[1:]), np.float32)
-        _encode(
-            batch, places, self._encoder.traffic_scales(viewers.total), self._encoder.encoding, self._cache, weights
-        )
-        tastes = read_tastes(batch, self._features.tastes)
-        found = self._features.corrections(partial(read_key, batch, places), tastes, viewers.total, batch.owners)
+        read, tastes = partial(read_key, batch, places), read_tastes(batch, self._features.tastes)
+        found = self._features.corrections(read, tastes, viewers.total, batch.owners)
+        scales, levellings = self._encoder.traffic_scales(viewers.total), self._features.levellings(read, found)
+        _encode(batch, places, scales, levellings, self._encoder.encoding, self._cache, weights)
         return PairCounts(weights.reshape(len(weights), -1), found)
 
 
 @kernel
 def _encode(
-    batch: BatchCells, places: Array, scales: Array, encoding: Encoding, cache: _Cache, weights: Floats
+    batch: BatchCells,
+    places: Array,
+    scales: Array,
+    levellings: Array,
+    encoding: Encoding,
+    cache: _Cache,
+    weights: Floats,
 ) -> None:
     for field in range(len(encoding.priors)):
         prior = encoding.priors[field]
@@ -77,12 +82,14 @@ def _encode(
             else:
                 source, stamp = dictionaries[place.index], stamps[place.index]
                 second, scale = math.floor(batch.times[batch.owners[row]]), scales[batch.owners[row]]
-                same_cell = stamp.name == name and stamp.read_at == place.read_at
+                levelling = levellings[row] if prior.levelled else 1.0
+                same_cell = stamp.name == name and stamp.read_at == place.read_at and stamp.levelling == levelling
                 if not (same_cell and stamp.second == second and stamp.traffic_scale == scale):
                     stamp.name, stamp.read_at, stamp.second, stamp.traffic_scale = name, place.read_at, second, scale
+                    stamp.levelling = levelling
                     cache.reading[:] = 0
                     cells.read(pool[place.index], second, cache.reading)
-                    encode_reading(cache.reading, scale, prior, encoding, source)
+                    encode_reading(cache.reading, scale, levelling, prior, encoding, source)
             target = weights[row, field]
             for entry in range(len(target)):
                 target[entry] = source[entry]

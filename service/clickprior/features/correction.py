@@ -58,6 +58,28 @@ def levels(totals: Floats) -> Floats:
     return found
 
 
+def levellings(correction: Correction | None, ads: Floats, weights: Floats) -> Array:
+    """[pairs]: the factors on the odds of an ad's crosses that take this share of the ad's own level out of them.
+
+    Where the measured rate takes over, an ad's other shared counts fade out. Its crosses stay, since they alone
+    say how its viewers differ.
+    """
+    found = np.ones(len(ads))
+    if correction:
+        _level(correction.prior_rate, ads, weights, found)
+    return found
+
+
+@kernel
+def _level(prior: float, ads: Floats, weights: Floats, out: Array) -> None:
+    for pair in range(len(ads)):
+        if weights[pair] > 0:
+            clicks, others = np.float64(ads[pair, CLICKS]), np.float64(ads[pair, IMPRESSIONS] - ads[pair, CLICKS])
+            out[pair] = ((1 + others * prior / PRIOR_CLICKS / (1 - prior)) / (1 + clicks / PRIOR_CLICKS)) ** weights[
+                pair
+            ]
+
+
 def corrections(correction: Correction | None, ads: Floats, totals: Floats, owners: Array) -> Floats:
     """[pairs, CORRECTION], from the ads' own readings [pairs, READING] and each viewer's reading of all traffic."""
     found = np.zeros((len(ads), CORRECTION), np.float32)

@@ -40,6 +40,11 @@ class Prior(BaseModel):
     """
 
     @property
+    def is_levelled(self) -> bool:
+        """Whether it splits an ad's own counts by a column of the viewer. See `correction.levellings`."""
+        return "ad.id" in self.key and "user.id" not in self.key and not all(n.startswith("ad.") for n in self.key)
+
+    @property
     def is_muted(self) -> bool:
         """Whether the network reads every cell of the key as empty."""
         return self.most_evidence is not None and not any(self.most_evidence)
@@ -55,6 +60,7 @@ _PRIOR = np.dtype(
         ("most_evidence", "f8", HORIZONS),
         ("follows_traffic", "?"),
         ("standardised", "?"),  # its rates are relative to those of the users and ads that it had
+        ("levelled", "?"),
     ],
     align=True,
 )
@@ -113,11 +119,11 @@ class CountEncoder:
         scales: Array = np.exp2(np.round(4 * np.log2(ratios, dtype=np.float64)) / 4)
         return scales
 
-    def encode(self, counts: Floats, totals: Floats | None = None) -> Floats:
+    def encode(self, counts: Floats, totals: Floats | None = None, levellings: Array | None = None) -> Floats:
         """[rows, keys, READING] to [rows, priors × width]. `totals` has a row for each row, or one for all."""
         scales = np.ones(len(counts)) if totals is None else np.resize(self.traffic_scales(totals), len(counts))
         weights = np.empty((len(counts), len(self.priors), self.width), np.float32)
-        _encode(counts, scales, self.encoding, weights)
+        _encode(counts, scales, np.ones(len(counts)) if levellings is None else levellings, self.encoding, weights)
         return weights.reshape(len(counts), len(self.priors) * self.width)
 
     def log_odds(self) -> Array:
@@ -132,11 +138,12 @@ def _row(key: int, prior: Prior) -> Array:
     row["most_impressions"], row["most_evidence"] = prior.most_impressions, prior.most_evidence or math.inf
     row["follows_traffic"] = prior.most_evidence is not None
     row["standardised"] = prior.most_evidence is not None and not any(name.startswith("ad.") for name in prior.key)
+    row["levelled"] = prior.is_levelled
     return row
 
 
 @kernel
-def _encode(counts: Floats, scales: Array, encoding: Encoding, weights: Floats) -> None:
+def _encode(counts: Floats, scales: Array, levellings: Array, encoding: Encoding, weights: Floats) -> None:
     for index in range(len(encoding.priors)):
         prior, empty = encoding.priors[index], -1
         for row in range(len(counts)):
@@ -145,12 +152,14 @@ def _encode(counts: Floats, scales: Array, encoding: Encoding, weights: Floats) 
                 for entry in range(len(out)):
                     out[entry] = weights[empty, index, entry]
                 continue
-            encode_reading(reading, scales[row], prior, encoding, out)
+            encode_reading(reading, scales[row], levellings[row], prior, encoding, out)
             empty = row if reading[IMPRESSIONS] == 0 else empty
 
 
 @step
-def encode_reading(reading: Floats, traffic_scale: float, prior: Any, encoding: Encoding, out: Floats) -> None:
+def encode_reading(
+    reading: Floats, traffic_scale: float, levelling: float, prior: Any, encoding: Encoding, out: Floats
+) -> None:
     offsets, scale = encoding.offsets, traffic_scale if prior.follows_traffic else 1.0
     for entry in range(len(out)):
         out[entry] = 0
@@ -163,6 +172,8 @@ def encode_reading(reading: Floats, traffic_scale: float, prior: Any, encoding: 
         if shown > prior.most_evidence[horizon]:
             share = prior.most_evidence[horizon] / shown
             shown, clicks, expected = share * shown, share * clicks, share * expected
+        if prior.levelled and levelling != 1 and clicks > 0:
+            clicks = shown * levelling * clicks / (levelling * clicks + shown - clicks)
         if prior.standardised and expected > 0:
             usual = shown * prior.alpha / (prior.alpha + prior.beta)
             clicks, expected = min(clicks * usual / expected, shown), usual

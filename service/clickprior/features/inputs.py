@@ -15,7 +15,7 @@ from clickprior.counts.tastes import NO_TASTES, Tastes
 from clickprior.features.blend import Blend, write_terms
 from clickprior.features.calendar import Calendar, hours_of_week
 from clickprior.features.content import AD_WORDS, VIEWER_WORDS, VectorEncoder, VectorScale, word_marks
-from clickprior.features.correction import Correction, corrections, posterior_corrections
+from clickprior.features.correction import SHIFT, WEIGHT, Correction, corrections, levellings, posterior_corrections
 from clickprior.features.counts import CountEncoder, CountEncoding, Prior
 from clickprior.features.history import encode_history
 from clickprior.features.numbers import BUCKETS, NumberEncoding, encode_numbers
@@ -114,6 +114,7 @@ class Features:
             for by_ad in (False, True)
         )
         self.is_blind_to_ads = any(prior.key == ALWAYS[AD] and prior.is_muted for prior in spec.priors)
+        self._has_levelled_keys = any(prior.is_levelled for prior in spec.priors)
         self.matches_texts = self.viewer_side.has_text and self.ad_side.has_text
         self._viewer = _SideEncoder(spec, self.viewer_side, VIEWER_WORDS * self.matches_texts)
         self._ad = _SideEncoder(spec, self.ad_side, AD_WORDS * self.matches_texts)
@@ -154,11 +155,19 @@ class Features:
             encode_history(readings.history_counts, self.viewer_counts.encoding.ages_seconds),
         )
 
-    def of_pairs(self, readings: Readings) -> PairCounts:
-        """For one viewer and many ads, or for a viewer with each ad."""
+    def of_pairs(self, readings: Readings, *, all_measured: bool = False) -> PairCounts:
+        """For one viewer and many ads, or for a viewer with each ad. `all_measured` gives each ad's rate all weight."""
         owners = np.arange(len(readings.counts)) % max(len(readings.total), 1)
         found = self.corrections(lambda key: readings.counts[:, key].copy(), readings.tastes, readings.total, owners)
-        return PairCounts(self.pair_counts.encode(readings.counts, readings.total), found)
+        if all_measured:
+            found[:, WEIGHT], found[:, SHIFT] = 1, 0
+        factors = self.levellings(lambda key: readings.counts[:, key].copy(), found)
+        return PairCounts(self.pair_counts.encode(readings.counts, readings.total, factors), found)
+
+    def levellings(self, read: Callable[[int], Floats], found: Floats) -> Array:
+        if not self._has_levelled_keys:
+            return np.ones(len(found))
+        return levellings(self.spec.correction, read(AD), found[:, WEIGHT].copy())
 
     def corrections(self, read: Callable[[int], Floats], tastes: Floats, totals: Floats, owners: Array) -> Floats:
         """[pairs, CORRECTION], from each pair's tastes and readings by key, and each viewer's of all traffic."""

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from clickprior.arrays import Array, Tokens, take
-from clickprior.features.correction import TASTE, WEIGHT
 from clickprior.features.inputs import Features, FeatureSpec, Inputs
 from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.positions import SlotTerms
@@ -79,9 +78,12 @@ class Learner:
             logit = logit + network.positions.index_select(0, position) * POSITION_SCALE
         return torch.nn.functional.binary_cross_entropy_with_logits(logit, label, weight, reduction="sum")
 
-    def inputs(self, window: Window) -> Inputs:
+    def inputs(self, window: Window, *, all_measured: bool = False) -> Inputs:
         rows = window.rows
-        return self.features.inputs(rows.viewer, rows.ad, rows.pair, rows.time, window.readings)
+        inputs = self.features.inputs(rows.viewer, rows.ad, rows.pair, rows.time, window.readings)
+        if all_measured:
+            return inputs._replace(pair_counts=self.features.of_pairs(window.readings, all_measured=True))
+        return inputs
 
     def _logit(self, window: Window) -> Tensor:
         logit: Tensor = self.network(InputTensors.of(self.inputs(window), self.network.device))
@@ -97,12 +99,14 @@ class Learner:
             return np.zeros(len(window.rows.time), np.float32)
         return self._in_batches(lambda inputs: appeal(inputs.ad).squeeze(1), window)
 
-    def _in_batches(self, function: Callable[[InputTensors], Tensor], window: Window) -> Array:
+    def _in_batches(
+        self, function: Callable[[InputTensors], Tensor], window: Window, *, all_measured: bool = False
+    ) -> Array:
         """Unlike learning, this can use every core."""
 
         @torch.no_grad()
         def batch(start: int) -> Array:
-            inputs = self.inputs(take(window, slice(start, start + PREDICT_ROWS)))
+            inputs = self.inputs(take(window, slice(start, start + PREDICT_ROWS)), all_measured=all_measured)
             return function(InputTensors.of(inputs, self.network.device)).cpu().numpy()
 
         self.network.eval()
@@ -114,7 +118,7 @@ class Learner:
     def set_mean_viewer(self, window: Window) -> None:
         """From the first rows of a shuffled window."""
         network = self.network.eval()
-        inputs = InputTensors.of(self.inputs(take(window, slice(PREDICT_ROWS))), network.device)
+        inputs = InputTensors.of(self.inputs(take(window, slice(PREDICT_ROWS)), all_measured=True), network.device)
         words = inputs.viewer.words, inputs.ad.words
         pair = network.pair_vectors(inputs.pair, inputs.pair_counts * (1 - network.shared_entries), words)
         assert pair is not None
@@ -127,13 +131,7 @@ class Learner:
 
     def viewer_deviations(self, window: Window) -> Array:
         """How far each row's logit is from that of its ad for the mean viewer."""
-
-        def deviations(inputs: InputTensors) -> Tensor:
-            all_weight = torch.zeros_like(inputs.corrections)
-            all_weight[:, WEIGHT], all_weight[:, TASTE] = 1, inputs.corrections[:, TASTE]
-            return self.network.served(inputs._replace(corrections=all_weight))
-
-        return self._in_batches(deviations, window)
+        return self._in_batches(self.network.served, window, all_measured=True)
 
     @property
     def stepped_terms(self) -> Array:

@@ -102,9 +102,10 @@ def fit_correction(learner: Learner, window: Window, *, held_out: bool) -> None:
 
 
 def _with_audience(correction: Correction, learner: Learner, sample: Window, prior: Prior) -> Correction:
+    rate, weight = prior.alpha / (prior.alpha + prior.beta), sample.rows.weight + 1e-12
+    learner.features.spec.correction = correction._replace(prior_rate=rate)  # which the crosses are levelled to
     learner.set_mean_viewer(sample)
     deviations = learner.viewer_deviations(sample).astype(np.float64)
-    rate, weight = prior.alpha / (prior.alpha + prior.beta), sample.rows.weight + 1e-12
     if prior.is_muted:  # the posterior starts from what the network now finds usual
         scale, shift = learner.network.calibration.tolist()
         rate = float(

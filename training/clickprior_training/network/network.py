@@ -140,7 +140,9 @@ class Network(nn.Module):
         self.positions = nn.Parameter(torch.zeros(POSITIONS))
         self.bias = nn.Parameter(torch.zeros(()))
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
-        shared = torch.tensor(["user.id" not in prior.key for prior in features.pair_counts.priors])
+        shared = torch.tensor(
+            ["user.id" not in prior.key and not prior.is_levelled for prior in features.pair_counts.priors]
+        )
         self.register_buffer("shared_entries", shared.float().repeat_interleave(features.pair_counts.width), False)
         self.register_buffer("mean_viewer", torch.zeros(1, viewer_fields, size))
         self.register_buffer("mean_pair", torch.zeros(1, pair_fields, size))
