@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+MAKEFLAGS += --jobs=2
 
 .PHONY: demo install test lint lowest
 
@@ -9,7 +10,7 @@ demo: .venv/installed  ## simulate a log, train, and serve on http://127.0.0.1:8
 install: .venv/installed  ## put clickprior, with training, in .venv
 
 test: lint .tools/installed  ## everything that CI runs
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/developer
 	$(BIN)/ruff check .

@@ -32,8 +32,9 @@ def deep(model, v):
 
 
 def afm(model, v):
-    attention = torch.softmax(torch.cat([model.attention(pair) for pair in pairs(v)]), 0)
-    return whole(model.linear, v) + sum(a * pair for a, pair in zip(attention, pairs(v), strict=True)) @ model.p
+    products = pairs(gained(model.stacked, v))
+    attention = torch.softmax(torch.cat([model.attention(pair) for pair in products]), 0)
+    return whole(model.linear, v) + sum(a * pair for a, pair in zip(attention, products, strict=True)) @ model.p
 
 
 def ffm(model, v):

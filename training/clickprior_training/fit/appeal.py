@@ -121,7 +121,8 @@ def _solve(design: Design, weights: Array, prior: Array, right: Array, start: Ar
     """(XᵀWX + prior)⁻¹ right, by conjugate gradients."""
 
     def curvature(terms: Array) -> Array:
-        return design.transposed_times(weights * design.times(terms)) + prior * terms
+        bent: Array = design.transposed_times(weights * design.times(terms)) + prior * terms
+        return bent
 
     diagonal = prior + np.concatenate([weights @ design.sparse.power(2), weights @ design.dense**2])
     operator = LinearOperator((len(prior), len(prior)), curvature, dtype=np.float32)
