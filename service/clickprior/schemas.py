@@ -55,7 +55,7 @@ Value = Annotated[
     | Annotated[dict[_Text, float], Field(max_length=MAX_LIST_ITEMS)],
     _or_else(
         f"must be text of at most {MAX_TEXT_CHARACTERS} characters, a finite number, "
-        f"or an array or an object of weights with at most {MAX_LIST_ITEMS} items"
+        f"or a flat array or an object of weights with at most {MAX_LIST_ITEMS} items, whose numbers are finite"
     ),
 ]
 Timestamp = Annotated[

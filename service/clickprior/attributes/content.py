@@ -63,5 +63,7 @@ def as_vector(value: Any, size: int | None = None) -> Floats | None:
     if size and len(vector) != size:
         raise ValueError(f"has {len(vector)} numbers, and must have {size}")
     if not np.isfinite(vector).all():
-        raise ValueError(f"has a value that is missing or not finite, at index {np.argmin(np.isfinite(vector))}")
+        raise ValueError(
+            f"has a value that is missing, too large or not finite, at index {np.argmin(np.isfinite(vector))}"
+        )
     return vector

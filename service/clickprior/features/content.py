@@ -1,5 +1,6 @@
 """Vectors and texts as the network's inputs."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from clickprior.attributes.content import KINDS, WORD
 from clickprior.attributes.fields import Side
 from clickprior.jit import kernel
 
-MOST_DEVIATION = 10.0
 VIEWER_WORDS, AD_WORDS = 16, 64
 """This many of each side's first words are compared with the other's."""
 
@@ -31,10 +31,15 @@ class VectorEncoder:
         if not self._scales:
             return vectors
         columns = list(zip(side.split_vectors(vectors), self._scales, strict=True))
-        with np.errstate(over="ignore"):
-            scaled = np.hstack([(own - mean) / radius for own, (mean, radius) in columns])
-        flags = [np.isnan(own[:, :1]) for own, _ in columns]
-        return np.hstack([np.nan_to_num(scaled).clip(-MOST_DEVIATION, MOST_DEVIATION), *flags], dtype=np.float32)
+        scaled = [_bounded((own.astype(np.float64) - mean) / radius) for own, (mean, radius) in columns]
+        return np.hstack([*scaled, *(np.isnan(own[:, :1]) for own, _ in columns)], dtype=np.float32)
+
+
+def _bounded(vectors: Array) -> Array:
+    """A vector far from all of training's, as one on another scale is, keeps only its direction. Missing is zero."""
+    known, most = np.nan_to_num(vectors), 1.5 + 2.5 / math.sqrt(vectors.shape[1])
+    bounded: Array = known * (most / np.linalg.norm(known, axis=1, keepdims=True).clip(min=most))
+    return bounded
 
 
 def word_marks(side: Side, items: Tokens, most: int) -> Floats:

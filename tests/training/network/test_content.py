@@ -89,3 +89,9 @@ def test_words_vectors_and_matches_move_a_new_ads_score(scorer):
 def test_content_is_explained(scorer):
     factors = scorer.explain({}, [{"id": "x", "title": "free", "vector": [9] * SIZE}], {"query": "free"}).ads[0].factors
     assert {"ad.title", "ad.vector", "context.query"} <= {factor.name for factor in factors}
+
+
+def test_a_vector_on_another_scale_does_not_outscore_all_others(scorer):
+    ads = [{"id": "x", "title": "new", "vector": [size] + [5] * (SIZE - 1)} for size in (1e3, 1e30)]
+    large, huge = scorer.score({}, ads, {"query": "buy"}).scores
+    assert large == pytest.approx(huge, rel=0.01) and huge < 0.95

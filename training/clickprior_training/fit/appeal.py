@@ -26,6 +26,8 @@ from clickprior_training.replay.scoring import distinct
 
 MOST_ADS, MOST_ROWS = 100_000, 5_000_000
 ROUNDS, FIRST_PRECISION, LEAST_PRECISION, MOST_PRECISION = 8, 25.0, 0.1, 1e5
+OUTLIER = 3.0
+"""In standard deviations."""
 
 
 class Ads(NamedTuple):
@@ -101,7 +103,9 @@ def _regression(design: Design, ads: Ads) -> Array:
         rates = expit(logits)
         information = ads.shown * rates * (1 - rates) + 1e-12
         targets = logits - base + (ads.clicks - ads.shown * rates) / information
-        weights = (1 / (1 / information + own_variance)).astype(np.float32)
+        # An ad that is far from what its terms say is an outlier, and no proof that they are wrong.
+        own_variances = np.maximum(own_variance, ((targets - design.times(terms)) / OUTLIER) ** 2 - 1 / information)
+        weights = (1 / (1 / information + own_variances)).astype(np.float32)
         prior = precisions[design.kinds].astype(np.float32)
         terms = _solve(design, weights, prior, design.transposed_times((weights * targets).astype(np.float32)), terms)
 
@@ -110,10 +114,10 @@ def _regression(design: Design, ads: Ads) -> Array:
         determined = np.bincount(design.kinds, probe * _solve(design, weights, prior, shaken, 0 * terms)).clip(0)
         squares = np.bincount(design.kinds, terms**2)
         precisions = ((determined + 1) / (squares + 1 / FIRST_PRECISION)).clip(LEAST_PRECISION, MOST_PRECISION)
-        own = own_variance * weights * (targets - design.times(terms))
+        own = weights * (targets - design.times(terms))
         own_determined = own_variance * weights.mean() * max(len(own) - determined.sum(), 1)
-        own_variance = (own @ own + 1 / FIRST_PRECISION) / (own_determined + 1)
-        logits += (base + design.times(terms) + own - logits).clip(-1, 1)
+        own_variance = (own_variance**2 * (own @ own) + 1 / FIRST_PRECISION) / (own_determined + 1)
+        logits += (base + design.times(terms) + own_variances * own - logits).clip(-1, 1)
     return terms
 
 

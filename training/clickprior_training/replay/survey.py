@@ -1,6 +1,5 @@
 """What is measured on training rows before any fitting: vocabularies, priors and the scales of numbers."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -129,8 +128,9 @@ def vector_scales(fields: Fields, rows: Rows) -> dict[str, VectorScale]:
     for side, values in zip(fields.sides, rows.sides, strict=True):
         for column, vectors in zip(side.vectors, side.split_vectors(values.vectors), strict=True):
             known = vectors[~np.isnan(vectors[:, 0])][-VECTOR_ROWS:].astype(np.float64)
-            mean = known.sum(axis=0) / max(len(known), 1)
-            radius = math.sqrt(np.square(known - mean).sum() / max(len(known), 1))
+            known = known if len(known) else np.zeros((1, column.size))
+            mean = np.clip(known, *np.quantile(known, [0.01, 0.99], axis=0, method="nearest")).mean(axis=0)
+            radius = float(np.quantile(np.linalg.norm(known - mean, axis=1), 0.75))
             scales[str(column)] = VectorScale(mean.tolist(), min(radius, 1e30) if radius > 1e-30 else 1.0)
     return scales
 
