@@ -30,17 +30,14 @@ def join(bundles: Sequence[Bundle]) -> Bundle:
 def _stack(parts: Sequence[Array]) -> Array:
     if parts[0].ndim == 3:
         width = max(part.shape[2] for part in parts)
-        parts = [
-            part if part.shape[2] == width else np.pad(part, [(0, 0), (0, 0), (0, width - part.shape[2])])
-            for part in parts
-        ]
+        parts = [widened(part, width) for part in parts]
     return np.concatenate(parts)
 
 
-def grown(array: Array, size: int) -> Array:
-    """The array if it has this many rows, or else a copy with room to spare."""
-    if size <= len(array):
-        return array
-    larger = np.zeros((2 * size, *array.shape[1:]), array.dtype)
-    larger[: len(array)] = array
-    return larger
+def widened(lists: Array, width: int) -> Array:
+    """[rows, lists, items], padded with zeros."""
+    if lists.shape[2] == width:
+        return lists
+    wider = np.zeros((*lists.shape[:2], width), lists.dtype)
+    wider[:, :, : lists.shape[2]] = lists
+    return wider

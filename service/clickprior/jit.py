@@ -11,9 +11,10 @@ from xxhash import xxh3_64_hexdigest
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba notices a change to a kernel's own file, but not to the kernels it calls. A folder for each state
-# of the kernels' packages, and for bounds checking, means that an upgrade never runs stale machine code.
-_paths = [path for name in ("counts", "features") for path in sorted((Path(__file__).parent / name).glob("*.py"))]
-_sources = b"".join(path.read_bytes() for path in _paths) + os.environ.get("NUMBA_BOUNDSCHECK", "").encode()
+# of the kernels' files, and for bounds checking, means that an upgrade never runs stale machine code.
+_modules = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*/*.py"))]
+_sources = b"".join(text for text in _modules if b"clickprior.jit" in text)
+_sources += os.environ.get("NUMBA_BOUNDSCHECK", "").encode()
 _caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
 numba.config.CACHE_DIR = str(_caches / "clickprior" / xxh3_64_hexdigest(_sources))
 

@@ -23,6 +23,8 @@ from clickprior.errors import FieldError
 
 MAX_ADS = MAX_USERS = MAX_EVENTS = 10_000
 MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS, MAX_LIST_ITEMS, MAX_BODY_BYTES = 256, 4096, 4096, 16 << 20
+MAX_IGNORED = 64
+"""A response names at most this many unread attributes of a request's ads."""
 _BRANCHES = ("as id", "as object", "impression", "click")
 """What pydantic puts in an error's path to say which form of a value it tried."""
 CLOCK_SLACK_SECONDS = 300

@@ -183,8 +183,8 @@ class Service:
         if not 0 < len(request.ads) <= MAX_EXPLAINED_ADS:
             raise FieldError(f"must have from 1 to {MAX_EXPLAINED_ADS} ads to explain", "ads")
         model = self.rollout.active.for_user(request.user.get("id"))
-        explained = await self._pipeline.score(model, [request], with_cells=True)
-        ignored = self._ignored(model, request, explained.batch.ads.ignored(explained.batch.ad_rows))
+        explained = await self._pipeline.score(model, [request], in_full=True)
+        ignored = self._ignored(model, request, explained.batch.ignored.get(0, []))
         gaps = find_gaps(explained.batch, explained.degraded).get(0, NO_GAPS)
         draws = explained.beliefs.draw(np.random.default_rng()) if explained.beliefs and request.explore else None
         scored = Scored(model.version, explained.scores, explained.degraded, ignored, gaps, draws)
@@ -209,7 +209,7 @@ class Service:
 
     async def put_ads(self, request: AdsRequest) -> StoredResponse:
         response = await self._cataloguer.put(ADS, request.ads, self._fields, never=self._pair_names)
-        self._pipeline.expire_ads(as_text(ad["id"]) for ad in request.ads)
+        self._pipeline.expire_ads([as_text(ad["id"]) for ad in request.ads])
         self._noted(response.ignored)
         return response
 

@@ -53,7 +53,7 @@ class Deployment:
         with_store(self.settings, run)
 
     def entry(self, kind=ADS, own_id="7"):
-        return catalogue.attributes(with_store(self.settings, lambda store: store.read([kind.name(own_id)]))[0])
+        return catalogue.parse_attributes(with_store(self.settings, lambda store: store.read([kind.name(own_id)]))[0])
 
     def send(self, *events):
         async def run(store):

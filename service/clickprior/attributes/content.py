@@ -15,6 +15,7 @@ from clickprior.attributes.values import as_text
 USUAL_LENGTH = 50
 MAX_CHARACTERS, MAX_WORDS, MAX_MARKS = 2000, 64, 12
 """Only so much of a text is read."""
+MAX_TERMS = 2 * MAX_WORDS + MAX_MARKS
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 _WORD = regex.compile(rf"(?V1){_UNSPACED}\p{{M}}*|[\w--{_UNSPACED}]+(?:'\p{{Latin}}+)?")
 _MARK = regex.compile(r"[\p{P}\p{S}]|\d")

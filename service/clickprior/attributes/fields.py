@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator
 
-from clickprior.arrays import Array, Floats, Tokens
+from clickprior.arrays import Array, Floats, Tokens, widened
 from clickprior.attributes.content import KINDS, as_terms, as_vector
 from clickprior.attributes.values import as_number, as_text, as_user_id, as_weights, token
 from clickprior.errors import FieldError
@@ -180,15 +180,19 @@ class Side:
 
     def showing(self, values: SideValues, shown: Array) -> SideValues:
         """With every column missing that is not true in `shown` [columns]."""
-        tokens, numbers, lists, vectors = np.split(
-            shown, np.cumsum([len(self.tokens), len(self.numbers), len(self.lists)])
-        )
+        return self.chosen(shown[None], values, self.missing)
+
+    def chosen(self, choice: Array, first: SideValues, second: SideValues) -> SideValues:
+        """The first's value wherever `choice` [rows, columns] is true, else the second's. One row stands for all."""
+        stops = np.cumsum([len(self.tokens), len(self.numbers), len(self.lists)])
+        tokens, numbers, lists, vectors = np.split(choice, stops, axis=1)
+        longest = max(first.items.shape[2], second.items.shape[2])
         return SideValues(
-            np.where(tokens, values.tokens, self.missing.tokens),
-            np.where(numbers, values.numbers, np.nan),
-            values.items * lists[:, None],
-            values.weights * lists[:, None],
-            np.where(vectors.repeat(self.vector_sizes), values.vectors, np.nan),
+            np.where(tokens, first.tokens, second.tokens),
+            np.where(numbers, first.numbers, second.numbers),
+            np.where(lists[:, :, None], widened(first.items, longest), widened(second.items, longest)),
+            np.where(lists[:, :, None], widened(first.weights, longest), widened(second.weights, longest)),
+            np.where(vectors.repeat(self.vector_sizes, axis=1), first.vectors, second.vectors),
         )
 
     @cached_property

@@ -3,11 +3,15 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from clickprior.arrays import Tokens
 from clickprior.attributes.numerals import read_numeral
 from clickprior.attributes.printed_lists import split
 
@@ -78,3 +82,7 @@ def as_weights(value: Any, separator: str) -> dict[str, float]:
 def token(text: str, salt: int = 0) -> int:
     """The 64-bit name of a value. Each column has its own salt, so equal text in two columns differs."""
     return xxh3_64_intdigest(text.encode(), salt)
+
+
+def tokens_of(texts: Sequence[str], salt: int) -> Tokens:
+    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, texts), repeat(salt)), np.uint64, len(texts))

@@ -12,7 +12,7 @@ from clickprior.arrays import Array, Floats, Tokens
 from clickprior.counts import cells, tastes
 from clickprior.counts.counting import Readings, read_history
 from clickprior.counts.keys import AD, HISTORY, Keys
-from clickprior.counts.records import RecordArrays, Records, find, index_of
+from clickprior.counts.records import RecordArrays, find, index_of
 from clickprior.counts.tastes import TASTE, Tastes
 from clickprior.jit import kernel, step
 
@@ -30,7 +30,9 @@ class BatchCells(NamedTuple):
     owners: Array  # [ads]: each ad's viewer, rising
     times: Array  # [viewers]
     viewer_hashes: Tokens  # [viewers, keys]
-    shared: RecordArrays
+    shared_rows: Array  # [keys, ads]: of each shared cell, in the next two
+    shared_slots: Array  # whether each row is `filled`, and when it was read
+    shared_pool: Array  # CELL
     users: RecordArrays  # under `viewer_names`
     total: Array  # one CELL, of all traffic
 
@@ -40,13 +42,6 @@ def cell_names(keys: Keys, viewer_hashes: Tokens, ad_hashes: Tokens, ad_rows: Ar
     names = np.zeros((len(keys.names), len(ad_rows)), np.uint64)
     _cell_names(keys.table, viewer_hashes, ad_hashes, ad_rows, owners, names)
     return names
-
-
-def stale_names(keys: Keys, shared: Records, names: Tokens, fresh_since: float) -> Tokens:
-    """The shared records among `names` that have to be read from the store."""
-    stale = np.empty(names.size, np.uint64)
-    count = _stale_names(shared.arrays.headers, keys.table, names, fresh_since, stale)
-    return np.fromiter(set(stale[:count].tolist()), np.uint64)
 
 
 def viewer_names(count: int) -> Tokens:
@@ -89,7 +84,7 @@ def copies(batch: BatchCells, places: Array) -> Array:
     """CELL [keys, ads], for a batch of one request. An empty cell is zeros, and an unread one has NaN counts."""
     found = np.zeros(places.shape, cells.CELL)
     for key, indices in enumerate(places["index"]):
-        pool = batch.users.pool if batch.keys[key]["personal"] else batch.shared.pool
+        pool = batch.users.pool if batch.keys[key]["personal"] else batch.shared_pool
         found[key, indices >= 0] = pool[indices[indices >= 0]]
     found[(found["kind"] & cells.EXPIRES > 0) & (batch.times[0] - found["last"] > cells.IDLE_SECONDS)] = 0
     found["impressions"][places["index"] == UNREAD] = np.nan
@@ -107,18 +102,6 @@ def _cell_names(
             ad = ad_hashes[ad_rows[row], key] if by_ad else keys[key].kind
             if viewer != 0 and ad != 0:
                 names[key, row] = viewer + ad
-
-
-@kernel
-def _stale_names(headers: Array, keys: Array, names: Tokens, fresh_since: float, stale: Tokens) -> int:
-    count = 0
-    for key in range(len(keys)):
-        if not keys[key].personal:
-            for name in names[key]:
-                if name != 0 and find(headers, name).read_at <= fresh_since:
-                    stale[count] = name
-                    count += 1
-    return count
 
 
 @step
@@ -155,8 +138,9 @@ def _locate(batch: BatchCells, hints: Array, places: Array) -> None:
                         index = index_of(user, pool, name)
                     _note(places[key, row], user, name, index)
                 else:
-                    header = find(batch.shared.headers, name)
-                    _note(places[key, row], header, name, header.start if header.size else -1)
+                    index = batch.shared_rows[key, row]
+                    slot = batch.shared_slots[index]
+                    _note(places[key, row], slot, name, index if slot.filled else -1)
         for index in range(user.start, user.start + user.size):
             hints[pool[index].name % _HINTS] = 0
         start = stop
@@ -170,7 +154,7 @@ def _read(batch: BatchCells, places: Array, readings: Readings) -> None:
         cells.read(batch.total[0], batch.times[viewer], readings.total[viewer])
         for key in range(len(batch.keys)):
             if not batch.keys[key].by_ad:
-                pool = batch.users.pool if batch.keys[key].personal else batch.shared.pool
+                pool = batch.users.pool if batch.keys[key].personal else batch.shared_pool
                 index, reading = places[key, viewer].index, readings.counts[viewer, key]
                 if index >= 0:
                     cells.read(pool[index], batch.times[viewer], reading)
@@ -182,7 +166,7 @@ def _read(batch: BatchCells, places: Array, readings: Readings) -> None:
 def _read_key(batch: BatchCells, places: Array, readings: Floats) -> None:
     for row in range(len(readings)):
         if places[row].index >= 0:
-            cells.read(batch.shared.pool[places[row].index], batch.times[batch.owners[row]], readings[row])
+            cells.read(batch.shared_pool[places[row].index], batch.times[batch.owners[row]], readings[row])
 
 
 @kernel

@@ -66,6 +66,7 @@ class Keys:
         self.table = np.zeros(len(keys), KEY)
         self.table["kind"], self.table["by_ad"] = self._kinds, self._ad.uses.any(axis=1)
         self.table["personal"] = ["user.id" in key for key in keys]
+        self.is_shared = ~self.table["personal"]
         self.table["expires"] = ["user.id" in key or len(key) > 1 for key in keys]
 
     def viewer_hashes(self, tokens: Tokens) -> Tokens:

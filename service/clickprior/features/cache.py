@@ -10,7 +10,6 @@ from clickprior.arrays import Array, Floats
 from clickprior.counts import cells
 from clickprior.counts.batch import UNREAD, BatchCells, read_key, read_tastes
 from clickprior.counts.counting import Readings
-from clickprior.counts.records import RecordArrays
 from clickprior.features.counts import Encoding, encode_reading
 from clickprior.features.inputs import Features, PairCounts
 from clickprior.jit import kernel
@@ -44,14 +43,14 @@ class CachedEncoder:
     def _room(self, size: int) -> _Kept:
         return _Kept(np.zeros(size, _STAMP), np.empty((size, self._encoder.width), np.float32))
 
-    def _beside(self, records: RecordArrays, kept: _Kept) -> _Kept:
-        extent = records.usage["cells"][0]
-        return kept if len(kept.stamps) >= extent else self._room(2 * extent)
+    def _beside(self, pool: Array, kept: _Kept) -> _Kept:
+        return kept if len(kept.stamps) >= len(pool) else self._room(len(pool))
 
     def encode(self, batch: BatchCells, places: Array, viewers: Readings) -> PairCounts:
         """As `Features.of_pairs` gives them."""
         shared, users, absent, reading = self._cache
-        self._cache = _Cache(self._beside(batch.shared, shared), self._beside(batch.users, users), absent, reading)
+        shared, users = self._beside(batch.shared_pool, shared), self._beside(batch.users.pool, users)
+        self._cache = _Cache(shared, users, absent, reading)
         weights = np.empty((len(batch.owners), *absent.shape[1:]), np.float32)
         read, tastes = partial(read_key, batch, places), read_tastes(batch, self._features.tastes)
         found = self._features.corrections(read, tastes, viewers.total, batch.owners)
@@ -73,7 +72,7 @@ def _encode(
     for field in range(len(encoding.priors)):
         prior = encoding.priors[field]
         personal = batch.keys[prior.key].personal
-        pool = batch.users.pool if personal else batch.shared.pool
+        pool = batch.users.pool if personal else batch.shared_pool
         stamps, dictionaries = cache.users if personal else cache.shared
         for row in range(len(weights)):
             place, name = places[prior.key, row], batch.names[prior.key, row]

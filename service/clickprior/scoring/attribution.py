@@ -35,11 +35,11 @@ class Attribution(NamedTuple):
 class Revealer:
     """Scores a batch of one request with only some of its inputs. The others are missing, or never counted."""
 
-    def __init__(self, scored: ScoredBatch) -> None:
-        """Copies what it needs of the worker's caches, so that the rest can run in a thread."""
+    def __init__(self, scored: ScoredBatch, ads: SideValues) -> None:
+        """It uses none of the worker's caches, so it can run in a thread."""
         self._scored, self._batch, self._model = scored, scored.batch, scored.batch.ads.model
         self._features = features = self._model.features
-        self._ads = self._batch.ads.values(self._batch.ad_rows)
+        self._ads = ads
         self._counts = [Input("count", describe(key)) for key in features.keys.names]
         self._uncounted = Readings.blank(1, len(self._counts), 1)._replace(total=scored.readings.total)
         self._uncounted_pairs = take(features.of_pairs(self._uncounted), self._batch.owners)

@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+from msgspec import DecodeError
 
 from clickprior.arrays import Array
-from clickprior.attributes.fields import Record, SideValues, Source
+from clickprior.attributes.fields import Fields, Record, SideValues, Source
 from clickprior.attributes.values import as_user_id
 from clickprior.errors import FieldError
-from clickprior.features.inputs import Features
 from clickprior.models.positions import AVERAGE_SLOT
 from clickprior.scoring.ad_cache import AdCache
-from clickprior.scoring.request import Candidates, ScoringRequest
+from clickprior.scoring.ad_json import AdColumns
+from clickprior.scoring.ad_values import Unreadable
+from clickprior.scoring.request import ScoringRequest
 from clickprior.store import catalogue
 
 
@@ -25,7 +27,9 @@ class Batch(NamedTuple):
     times: Array  # [requests]
     positions: Array | None  # [requests], if any has one
     ads: AdCache
-    ad_rows: Array
+    sent: AdColumns
+    ad_rows: Array  # in `ads`, which holds them until they are released
+    ignored: Mapping[int, list[str]]  # of the ads' attributes, by the number of the request
     pairs: SideValues | None  # if the model has pair fields
     owners: Array  # each ad's request
 
@@ -39,9 +43,14 @@ class Batch(NamedTuple):
         except FieldError as error:
             raise FieldError(error.problem, *error.where[1:]) from None
         times = np.array([request.time for request in requests], np.float64)
-        candidates, pairs = _split_pairs(requests, features)
         owners = np.arange(len(requests)).repeat([len(request.ads) for request in requests])
-        return cls(requests, records, viewers, times, _positions(requests), ads, ads.rows(candidates), pairs, owners)
+        sent, ignored = _scan(requests, owners, ads)
+        try:
+            pairs = ads.pair_reader.read(sent, np.arange(len(owners))) if features.pair_side.columns else None
+        except Unreadable as error:
+            raise refusal(requests, owners, error.place, features.spec.fields) from None
+        rows = ads.slots.claim(sent.keys)
+        return cls(requests, records, viewers, times, _positions(requests), ads, sent, rows, ignored, pairs, owners)
 
     def incomplete_users(self) -> list[str]:
         """The ids of the users who were sent without some attribute that the model reads."""
@@ -65,15 +74,21 @@ def _positions(requests: Sequence[ScoringRequest]) -> Array | None:
     return np.array([AVERAGE_SLOT if request.position is None else request.position for request in requests])
 
 
-def _split_pairs(requests: Sequence[ScoringRequest], features: Features) -> tuple[list[Candidates], SideValues | None]:
-    """An ad is cached without its pair values, or each new bid would send it through the ad tower again."""
-    names = features.spec.fields.pair.names
-    if not names:
-        return [request.ads for request in requests], None
-    parts = [request.ads.split(names) for request in requests]
+def refusal(requests: Sequence[ScoringRequest], owners: Array, place: int, fields: Fields) -> FieldError:
+    """Says what is wrong with the ad at this place of a batch."""
+    owner = owners[place]
+    place -= int(np.searchsorted(owners, owner))
+    ad = requests[owner].ad(place)
+    for name, problem in (fields.ad.problems(ad) | fields.pair.problems(ad)).items():
+        return FieldError(problem, "ads", place, name)
+    return FieldError("must be standard JSON", "ads", place)
+
+
+def _scan(requests: Sequence[ScoringRequest], owners: Array, ads: AdCache) -> tuple[AdColumns, dict[int, list[str]]]:
     try:
-        pairs = features.pair_side.read([{"ad": values} for part in parts for values in part.pairs])
-    except FieldError as error:
-        place, _, name = error.where  # within its request, since a batch that fails is scored again one by one
-        raise FieldError(error.problem, "ads", place, name) from None
-    return [part.ads for part in parts], pairs
+        sent, unread = ads.scanner.scan(b",".join([b",".join(request.ads) for request in requests]), owners)
+    except (DecodeError, ValueError, RecursionError):
+        raise FieldError("must be standard JSON", "ads") from None
+    for place in sent.doubtful.nonzero()[0].tolist():
+        requests[owners[place]].ad(place - int(np.searchsorted(owners, owners[place])))
+    return sent, {owner: [f"ad.{name}" for name in names] for owner, names in unread.items()}

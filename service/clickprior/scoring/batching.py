@@ -83,7 +83,7 @@ class Batcher:
             own = slice(start, start + len(request.ads))
             start = own.stop
             if not answer.done():
-                ignored = batch.ads.ignored(batch.ad_rows[own])
+                ignored = batch.ignored.get(number, [])
                 own_draws = draws[own] if draws is not None and request.explore else None
                 own_gaps = gaps.get(number, NO_GAPS)
                 answer.set_result(Answer(scored.scores[own], scored.degraded, ignored, own_gaps, own_draws))

@@ -16,6 +16,7 @@ from clickprior.schemas import AdExplanation, CountExplanation, Explanation, Fac
 from clickprior.scoring.attribution import POSITION, TIME, Attribution, Input, Revealer, attribute
 from clickprior.scoring.batch import Batch
 from clickprior.scoring.pipeline import ScoredBatch
+from clickprior.store import catalogue
 
 LEAST_LOGIT = 1e-6
 """An input that moved a score by less is not listed."""
@@ -30,12 +31,15 @@ class Explained(NamedTuple):
 
 async def explain(scored: ScoredBatch) -> Explained:
     """The user and the ads of a batch of one request."""
-    batch, cells, model = scored.batch, scored.cells, scored.batch.ads.model
-    assert cells is not None and scored.beliefs
+    assert scored.details and scored.beliefs
+    batch, model, (cells, entries) = scored.batch, scored.batch.ads.model, scored.details
     features = model.features
-    user_gate, ad_gates = model.gates(batch.viewers, batch.ads.values(batch.ad_rows), scored.readings)
-    values = _values(batch)
-    attribution = await asyncio.to_thread(attribute, Revealer(scored))
+    sent = list(map(batch.requests[0].ad, range(len(entries))))
+    whole = [catalogue.merged(catalogue.parse_attributes(entry), ad) for entry, ad in zip(entries, sent, strict=True)]
+    ad_values = features.ad_side.read([{"ad": ad} for ad in whole], stored=True)
+    user_gate, ad_gates = model.gates(batch.viewers, ad_values, scored.readings)
+    values = _values(batch, whole, sent)
+    attribution = await asyncio.to_thread(attribute, Revealer(scored, ad_values))
     user = Explanation(
         id=as_user_id(batch.requests[0].user.get("id")),
         prior_share=1 - user_gate[0],
@@ -43,18 +47,18 @@ async def explain(scored: ScoredBatch) -> Explained:
     )
     ads = [
         AdExplanation(
-            id=as_text(batch.ads.sent[row].get("id")),
+            id=as_text(ad.get("id")),
             prior_share=1 - ad_gates[place],
             counts=_counts(features.pair_counts, features.keys, cells[:, place], values[place]),
             interval=scored.beliefs.interval(place),
             factors=_factors(attribution, place, values[place]),
         )
-        for place, row in enumerate(batch.ad_rows)
+        for place, ad in enumerate(sent)
     ]
     return Explained(1 / (1 + math.exp(-attribution.base_logit)), user, ads)
 
 
-def _values(batch: Batch) -> list[Values]:
+def _values(batch: Batch, ads: list[Record], sent: list[Record]) -> list[Values]:
     """For each ad, what the model was given, as text."""
     request, features = batch.requests[0], batch.ads.model.features
     columns = [column for side in features.spec.fields.sides for column in side.columns]
@@ -62,10 +66,9 @@ def _values(batch: Batch) -> list[Values]:
         TIME: f"{datetime.fromtimestamp(request.time, UTC):%a %H:%M} UTC",
         POSITION: _text(request.position),
     }
-    sent = request.ads.read(list(range(len(request.ads))))
     found: list[Values] = []
-    for ad, candidate in zip(batch.ads.attributes(batch.ad_rows), sent, strict=True):
-        records: dict[Source, Record] = {**batch.viewer_records[0], "ad": ad, "pair": candidate.attributes}
+    for ad, as_sent in zip(ads, sent, strict=True):
+        records: dict[Source, Record] = {**batch.viewer_records[0], "ad": ad, "pair": as_sent}
         values = {Input("attribute", str(each)): _text(records[each.source].get(each.name)) for each in columns}
         for key in features.keys.names:
             values[Input("count", describe(key))] = " × ".join(part or "–" for part in _of_key(key, values))

@@ -30,7 +30,7 @@ class Evidence(NamedTuple):
         features = batch.ads.model.features
         ads, campaign_key = read_key(cells, places, AD), features.campaign_key
         campaigns = np.zeros_like(ads) if campaign_key is None else read_key(cells, places, campaign_key)
-        is_new = batch.ads.embedding_rows[batch.ad_rows, features.spec.spread.campaign_column] == 0
+        is_new = ~batch.ads.trained[batch.ad_rows, features.spec.spread.campaign_column]
         return cls(ads if features.spec.priors else np.zeros_like(ads), campaigns, is_new)
 
 

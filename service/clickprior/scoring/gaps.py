@@ -8,9 +8,9 @@ import numpy as np
 
 from clickprior.arrays import Array
 from clickprior.attributes.fields import Column, Side, SideValues
-from clickprior.attributes.values import as_text
 from clickprior.models.manifest import Manifest
 from clickprior.models.model import Model
+from clickprior.scoring.ad_values import read_ids
 from clickprior.scoring.batch import Batch
 
 
@@ -77,10 +77,9 @@ def find_gaps(batch: Batch, degraded: bool) -> dict[int, Gaps]:
     """By the number of the request, for those that have any. Without the store, no ad is known to be unknown."""
     missing = expected_by(batch.ads.model).missing_in_batch(batch)
     unknown: dict[int, dict[str, None]] = {}
-    if not degraded:
-        for place in batch.ads.unknown.take(batch.ad_rows).nonzero()[0].tolist():
-            ad_id = as_text(batch.ads.sent[batch.ad_rows[place]]["id"])
-            unknown.setdefault(int(batch.owners[place]), {})[ad_id] = None
+    if not degraded and len(places := batch.ads.unknown.take(batch.ad_rows).nonzero()[0]):
+        for owner, ad_id in zip(batch.owners[places].tolist(), read_ids(batch.sent, places), strict=True):
+            unknown.setdefault(owner, {})[ad_id] = None
     return {
         number: Gaps(list(unknown.get(number, ())), sorted(missing.get(number, ())))
         for number in missing.keys() | unknown.keys()

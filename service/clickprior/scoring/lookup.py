@@ -1,16 +1,19 @@
 """Reading what a batch needs of the store, in one round trip once its ads are known."""
 
 import time
+from contextlib import ExitStack
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from clickprior.arrays import Array, Tokens
-from clickprior.counts.batch import BatchCells, cell_names, stale_names, viewer_names
+from clickprior.counts.batch import BatchCells, cell_names, viewer_names
 from clickprior.counts.cells import CELL
 from clickprior.counts.keys import USER
-from clickprior.counts.records import Records, split
+from clickprior.counts.records import Records
 from clickprior.scoring.batch import Batch
+from clickprior.scoring.shared_cells import SharedCells
 from clickprior.scoring.shared_reads import SharedReads
 from clickprior.store import names, totals
 from clickprior.store.names import Generation
@@ -18,7 +21,6 @@ from clickprior.store.watch import Watch
 
 FRESH_SECONDS = 0.9
 """How long a worker keeps an ad's counts and attributes. A user's counts are read for every request."""
-MAX_RECORDS = 500_000
 _UNREAD = Records()
 _TOTALS = totals.TOTAL + np.arange(names.SHARDS, dtype=np.uint64)
 
@@ -26,8 +28,20 @@ _TOTALS = totals.TOTAL + np.arange(names.SHARDS, dtype=np.uint64)
 class Found(NamedTuple):
     batch: Batch  # with its users' stored attributes
     cells: BatchCells  # good until the next `await`
+    read_places: Array  # of the ads whose catalogue entries were read
+    entries: list[bytes | None]
     degraded: bool
     waited_seconds: float
+
+
+class _Named(NamedTuple):
+    """The cells that a batch names. It holds the rows of the shared ones."""
+
+    viewer_hashes: Tokens
+    names: Tokens  # [keys, ads]
+    rows: Array  # [keys, ads]
+    stale_rows: Array
+    stale_names: Tokens
 
 
 class Lookup:
@@ -37,74 +51,86 @@ class Lookup:
         self._start_on(watch.generation)
 
     def _start_on(self, generation: Generation) -> None:
-        self._generation, self._shared = generation, Records()
+        self._generation, self._shared = generation, SharedCells()
         self._total, self._total_read_at = np.zeros(1, CELL), 0.0
-
-    def _shared_records(self) -> Records:
-        if len(self._shared) > MAX_RECORDS:
-            self._shared = Records()
-        return self._shared
 
     async def find(self, batch: Batch) -> Found:
         """Also brings the batch's ads up to date with the catalogue."""
         while True:
             if self._generation.id != self._watch.generation.id:
                 self._start_on(self._watch.generation)
-            if found := await self._find_in(self._generation, batch):
-                return found
+            with ExitStack() as held:
+                if found := await self._find_in(self._generation, self._shared, batch, held):
+                    return found
 
-    async def _find_in(self, generation: Generation, batch: Batch) -> Found | None:
+    async def _find_in(
+        self, generation: Generation, shared: SharedCells, batch: Batch, held: ExitStack
+    ) -> Found | None:
         """None if the store turns out to have moved on to another generation."""
-        ads, keys, shared = batch.ads, batch.ads.model.features.keys, self._shared_records()
-        viewers, viewer_hashes = len(batch.requests), keys.viewer_hashes(batch.viewers.tokens)
-        cells, revision = cell_names(keys, viewer_hashes, ads.hashes, batch.ad_rows, batch.owners), ads.revision
-
-        started = time.monotonic()
+        ads, viewers, started = batch.ads, len(batch.requests), time.monotonic()
         fresh_since = max(started - FRESH_SECONDS, 0.0)
-        stale = stale_names(keys, shared, cells, fresh_since)
-        entries = ads.catalogue.stale(ads.entries.take(batch.ad_rows), fresh_since)
-        records = generation.records(np.concatenate([cells[USER, :viewers], stale]))
+        wanted, revision = ads.wanted(batch.sent, batch.ad_rows, fresh_since), ads.revision
+        named = _name_cells(batch, shared, fresh_since, held)
         user_ids = batch.incomplete_users()
-        ad_names = map(ads.catalogue.names.__getitem__, entries.tolist())
-        total_names = generation.records(_TOTALS) if self._total_read_at <= fresh_since else []
-        stored = await self._reads.read([*records, *ad_names, *total_names, *map(names.user, user_ids), names.METADATA])
-        if stored:
-            self._watch.see(stored.pop())
+        groups = [
+            generation.records(np.concatenate([named.names[USER, :viewers], named.stale_names])),
+            wanted.names,
+            generation.records(_TOTALS) if self._total_read_at <= fresh_since else [],
+            list(map(names.user, user_ids)),
+            [names.METADATA],
+        ]
+        asked = time.monotonic()
+        stored = await self._reads.read(list(chain.from_iterable(groups)))
+        waited_seconds = time.monotonic() - asked
+
+        if stored is None:
+            entries: list[bytes | None] = [None] * len(wanted.names)
+        else:
+            stops = accumulate(map(len, groups), initial=0)
+            records, entries, total, user_entries, (metadata,) = (stored[start:stop] for start, stop in pairwise(stops))
+            self._watch.see(metadata)
             if not generation.id == self._generation.id == self._watch.generation.id:
                 return None
-        waited_seconds, degraded = time.monotonic() - started, stored is None or self._watch.behind
-        if stored and len(stale):
-            shared.load(stale, stored[viewers : len(records)], started)
-        if stored and len(entries):
-            ads.catalogue.update(entries, stored[len(records) : len(records) + len(entries)], started)
-        if stored and total_names:
-            self._keep_total(totals.total_of(stored[len(records) + len(entries) :][: len(total_names)]), started)
+            if len(named.stale_names):
+                shared.load(named.stale_rows, named.stale_names, records[viewers:], started)
+            if total:
+                self._keep_total(totals.total_of(total), started)
+        degraded = stored is None or self._watch.behind
+        if entries:
+            ads.update(batch.sent, batch.ad_rows, wanted, entries, started if stored else 0.0)
 
-        ads.encode(batch.ad_rows)
         renamed = ads.revision != revision
-        if stored and user_ids and any(user_entries := stored[-len(user_ids) :]):
+        if stored and any(user_entries):
             batch = batch.with_users(dict(zip(user_ids, user_entries, strict=True)))
-            as_sent, viewer_hashes = viewer_hashes, keys.viewer_hashes(batch.viewers.tokens)
-            renamed |= not np.array_equal(as_sent, viewer_hashes)
+            viewer_hashes = ads.model.features.keys.viewer_hashes(batch.viewers.tokens)
+            renamed |= not np.array_equal(named.viewer_hashes, viewer_hashes)
         if renamed:  # attributes that have just been read may name other counts, which take a second trip if stale
-            cells = cell_names(keys, viewer_hashes, ads.hashes, batch.ad_rows, batch.owners)
-            if stored and len(stale := stale_names(keys, shared, cells, fresh_since)):
-                again = time.monotonic()
-                degraded |= not await self._read_into(generation, shared, stale)
-                waited_seconds += time.monotonic() - again
+            named = _name_cells(batch, shared, fresh_since, held)
+            if stored and len(named.stale_names):
+                asked = time.monotonic()
+                degraded |= not await self._read_into(generation, shared, named)
+                waited_seconds += time.monotonic() - asked
 
         if stored:
-            self._users.load(viewer_names(viewers), stored[:viewers], time.monotonic())
-        users = self._users if stored else _UNREAD
-        found = BatchCells(
-            keys.table, cells, batch.owners, batch.times, viewer_hashes, shared.arrays, users.arrays, self._total
+            self._users.load(viewer_names(viewers), records[:viewers], time.monotonic())
+        cells = BatchCells(
+            ads.model.features.keys.table,
+            named.names,
+            batch.owners,
+            batch.times,
+            named.viewer_hashes,
+            named.rows,
+            shared.slots.table,
+            shared.pool,
+            (self._users if stored else _UNREAD).arrays,
+            self._total,
         )
-        return Found(batch, found, degraded, waited_seconds)
+        return Found(batch, cells, wanted.places, entries, degraded, waited_seconds)
 
-    async def _read_into(self, generation: Generation, shared: Records, stale: Tokens) -> bool:
+    async def _read_into(self, generation: Generation, shared: SharedCells, named: _Named) -> bool:
         started = time.monotonic()
-        if stored := await self._reads.read(generation.records(stale)):
-            shared.load(stale, stored, started)
+        if stored := await self._reads.read(generation.records(named.stale_names)):
+            shared.load(named.stale_rows, named.stale_names, stored, started)
         return stored is not None
 
     def _keep_total(self, total: Array, read_at: float) -> None:
@@ -115,5 +141,15 @@ class Lookup:
         """Shared records that this worker has just counted, so that its own events show at once."""
         if generation != self._generation.id:
             return
-        self._shared_records().load(changed, split(*records.cells(changed)), read_at)
+        self._shared.take_over(changed, records, read_at)
         self._keep_total(total, read_at)
+
+
+def _name_cells(batch: Batch, shared: SharedCells, fresh_since: float, held: ExitStack) -> _Named:
+    keys = batch.ads.model.features.keys
+    viewer_hashes = keys.viewer_hashes(batch.viewers.tokens)
+    cells = cell_names(keys, viewer_hashes, batch.ads.hashes, batch.ad_rows, batch.owners)
+    rows = shared.slots.claim(cells * keys.is_shared[:, None])
+    held.callback(shared.slots.release, rows)
+    stale = shared.slots.stale(rows, fresh_since)
+    return _Named(viewer_hashes, cells, rows, rows.take(stale), cells.take(stale))

@@ -29,7 +29,7 @@ class ScoringMeter:
     def _sample(self, scored: ScoredBatch) -> None:
         batch, model, counts = scored.batch, scored.batch.ads.model, self._meter.counts
         viewer_rows = model.features.vocabulary.rows(batch.viewers.tokens)
-        for source, found in (("user", viewer_rows), ("ad", batch.ads.embedding_rows[batch.ad_rows])):
+        for source, found in (("user", viewer_rows), ("ad", batch.ads.trained[batch.ad_rows])):
             for kind, rows in ((source, found[:, 0]), ("category", found[:, 1:])):
                 counts["sampled_values", kind] += rows.size
                 counts["unknown_values", kind] += rows.size - int(np.count_nonzero(rows))

@@ -2,34 +2,40 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
-
-import numpy as np
 
 from clickprior.arrays import Array, Floats
 from clickprior.counts import batch as batch_counts
 from clickprior.counts.counting import Readings
+from clickprior.errors import ClickpriorError
 from clickprior.features.inputs import PairCounts
 from clickprior.models.model import Model
+from clickprior.schemas import scoring_body
 from clickprior.scoring.ad_cache import AdCache
-from clickprior.scoring.batch import Batch
-from clickprior.scoring.catalogue_cache import CatalogueCache
+from clickprior.scoring.ad_values import Unreadable
+from clickprior.scoring.batch import Batch, refusal
 from clickprior.scoring.exploring import Beliefs, Evidence
-from clickprior.scoring.lookup import Lookup
+from clickprior.scoring.lookup import Found, Lookup
 from clickprior.scoring.request import ScoringRequest
 
-WARM_SECONDS, WARM_ADS = 1.0, 32
-"""At most this long is spent encoding the ads in use for a new version, this many at a time."""
+WARM_SECONDS, WARM_ADS, WARM_BATCH_ADS = 0.5, 10_000, 64
+"""At most this long is spent encoding the most used ads for a new version, this many of them, so many at a time."""
+
+
+class Details(NamedTuple):
+    cells: Array  # [keys, ads]
+    entries: list[bytes | None]  # each ad's, in the catalogue
 
 
 class ScoredBatch(NamedTuple):
     batch: Batch
     readings: Readings  # of the viewers
     pair_counts: PairCounts
-    cells: Array | None  # [keys, ads], if they were asked for
+    details: Details | None  # if it was scored in full
     scores: Floats
-    beliefs: Beliefs | None  # if cells were asked for, or a request explores
+    beliefs: Beliefs | None  # if it was scored in full, or a request explores
     degraded: bool
     stage_seconds: dict[str, float]
 
@@ -37,28 +43,33 @@ class ScoredBatch(NamedTuple):
 class Pipeline:
     def __init__(self, lookup: Lookup) -> None:
         self._lookup = lookup
-        self._catalogue = CatalogueCache()
         self._ad_caches: dict[Model, AdCache] = {}
 
     async def score(
-        self, model: Model, requests: Sequence[ScoringRequest], *, with_cells: bool = False, in_thread: bool = False
+        self, model: Model, requests: Sequence[ScoringRequest], *, in_full: bool = False, in_thread: bool = False
     ) -> ScoredBatch:
-        """Each request has at least one ad. A `FieldError` comes before any waiting."""
+        """Each request has at least one ad. The batch's rows of its ad cache are good until the next `await`.
+
+        `in_full` keeps all that an explanation needs. No cached ad has its attributes, so it uses none.
+        """
         started = time.perf_counter()
-        parsed = Batch.of(requests, self._ad_cache(model))
+        ads = AdCache(model, 1 + sum(len(each.ads) for each in requests)) if in_full else self._ad_cache(model)
+        parsed = Batch.of(requests, ads)
+        try:
+            return await self._score(await self._lookup.find(parsed), started, in_full, in_thread)
+        except Unreadable as error:
+            raise refusal(requests, parsed.owners, error.place, model.features.spec.fields) from None
+        finally:
+            ads.slots.release(parsed.ad_rows)
 
-        found = await self._lookup.find(parsed)
-        batch = found.batch
-
+    async def _score(self, found: Found, started: float, in_full: bool, in_thread: bool) -> ScoredBatch:
+        batch, model = found.batch, found.batch.ads.model
         places = batch_counts.locate(found.cells)
-        readings = batch_counts.read(
-            found.cells,
-            places,
-        )
+        readings = batch_counts.read(found.cells, places)
         pair_counts = batch.ads.count_encoder.encode(found.cells, places, readings)
         pair = model.features.pair(batch.pairs) if batch.pairs else None
-        cells = batch_counts.copies(found.cells, places) if with_cells else None
-        explores = with_cells or any(request.explore for request in requests)
+        details = Details(batch_counts.copies(found.cells, places), _entries(found)) if in_full else None
+        explores = in_full or any(request.explore for request in batch.requests)
         evidence = Evidence.of(batch, found.cells, places) if explores else None
         prepared = time.perf_counter()
 
@@ -75,31 +86,34 @@ class Pipeline:
             "features": prepared - started - found.waited_seconds,
             "network": time.perf_counter() - prepared,
         }
-        return ScoredBatch(batch, readings, pair_counts, cells, scores, beliefs, found.degraded, stage_seconds)
+        return ScoredBatch(batch, readings, pair_counts, details, scores, beliefs, found.degraded, stage_seconds)
 
     def _ad_cache(self, model: Model) -> AdCache:
-        if self._catalogue.full:
-            self._catalogue = CatalogueCache()
-        ads = self._ad_caches.get(model)
-        if ads is None or ads.full or ads.catalogue is not self._catalogue:
-            ads = self._ad_caches[model] = AdCache(model, self._catalogue)
-        return ads
+        if model not in self._ad_caches:
+            self._ad_caches[model] = AdCache(model)
+        return self._ad_caches[model]
 
     async def warm(self, model: Model, like: Model) -> None:
-        """Encode for a new version the ads that another has, in turns with requests."""
-        if like not in self._ad_caches:
-            return
-        ads = self._ad_caches[model] = self._ad_caches[like].successor(model)
-        until = time.monotonic() + WARM_SECONDS
-        for start in range(1, len(ads), WARM_ADS):
-            ads.encode(np.arange(start, min(start + WARM_ADS, len(ads))))
+        """Encode for a new version the ads that another uses most, in turns with requests."""
+        ids, until = self._ad_cache(like).ids_in_use(WARM_ADS), time.monotonic() + WARM_SECONDS
+        for start in range(0, len(ids), WARM_BATCH_ADS):
             await asyncio.sleep(0.001)
+            request = ScoringRequest.parse(scoring_body({}, ids[start : start + WARM_BATCH_ADS], None, None, None))
+            with suppress(ClickpriorError):
+                await self.score(model, [request])
             if time.monotonic() > until:
                 break
 
     def keep_only(self, models: Collection[Model]) -> None:
         self._ad_caches = {model: ads for model, ads in self._ad_caches.items() if model in models}
 
-    def expire_ads(self, ad_ids: Iterable[str]) -> None:
+    def expire_ads(self, ad_ids: Sequence[str]) -> None:
         """This worker has changed their entries, and sees its own writes at once."""
-        self._catalogue.expire(ad_ids)
+        for ads in self._ad_caches.values():
+            ads.expire(ad_ids, time.monotonic())
+
+
+def _entries(found: Found) -> list[bytes | None]:
+    rows = found.batch.ad_rows
+    by_row = dict(zip(rows[found.read_places].tolist(), found.entries, strict=True))
+    return [by_row[row] for row in rows.tolist()]

@@ -5,8 +5,7 @@ on which it was written.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, json
@@ -69,8 +68,9 @@ def parse_attributes(stored: bytes | None) -> Mapping[str, Any]:
     return found
 
 
-attributes = lru_cache(20_000)(parse_attributes)
-"""For ads, which come again and again."""
+def attributes_json(entries: Iterable[bytes | None]) -> bytes:
+    """An object for each, with commas between them."""
+    return b",".join([stored[: stored.index(b"\n")] if stored else b"{}" for stored in entries])
 
 
 def is_listed(stored: bytes | None) -> bool:

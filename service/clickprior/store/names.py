@@ -48,6 +48,11 @@ def user(user_id: str) -> bytes:
     return b"%bu%b" % (_PREFIXES[xxh3_64_intdigest(raw) % SHARDS], raw)
 
 
+def id_in(name: bytes) -> str:
+    """Of an entry's name."""
+    return name[len(_PREFIXES[0]) + 1 :].decode()
+
+
 def shadowing(version: str) -> bytes:
     """A version's totals as the shadow. The history does not have them, so they outlast a rebuild."""
     return b"%bs%b" % (_PREFIXES[0], version.encode())

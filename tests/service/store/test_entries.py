@@ -23,7 +23,7 @@ def test_merging_is_commutative_associative_and_idempotent(one, two, three):
     whole = reduce(merge, [one, two, three])
     assert whole == merge(three, merge(two, one)) == merge(merge(one, three), two) == merge(whole, two)
     stored = catalogue.encode(whole, 0)
-    assert catalogue.decode(stored) == whole and catalogue.attributes(stored) == whole.attributes()
+    assert catalogue.decode(stored) == whole and catalogue.parse_attributes(stored) == whole.attributes()
     assert catalogue.is_listed(stored) == bool(whole.facts)
 
 
