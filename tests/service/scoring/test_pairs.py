@@ -102,3 +102,14 @@ def test_the_logged_impression_is_what_was_scored(scorer, settings):
     assert (logged["ad_id"], logged["ad"]) == ("stale", '{"match":1,"topic":2}')
     assert (json.loads(logged["context"]), logged["timestamp"], logged["position"]) == (CONTEXT, NOW, 1)
     assert (logged["score"], logged["model_version"]) == (answer.scores[0], answer.model_version)
+
+
+def test_evicted_ads_and_counts_score_as_before(auction, settings, monkeypatch):
+    monkeypatch.setattr("clickprior.scoring.shared_cells.CAPACITY", 30)
+    monkeypatch.setattr("clickprior.scoring.ad_cache.MAX_BYTES", 0)
+    monkeypatch.setattr("clickprior.scoring.ad_cache.MAX_ADS", 4)
+    pages = [[ad, {"id": ad + 1, "topic": 3}, "x" * 100, f"new-{ad}"] for ad in range(18)]
+    with Scorer(auction.model_store, settings.data_dir) as small:
+        expected = [small.explain(USER, page, CONTEXT, NOW).scores for page in pages]
+        for _ in range(2):
+            assert [small.score(USER, page, CONTEXT, NOW).scores for page in pages] == expected
