@@ -11,6 +11,7 @@ May import: `counts`, `http`, `models`, `store`,
 `clickprior_training.retrain`, `clickprior_training.train`, `rich`, `typer`.
 """
 
+import gc
 import signal
 import sys
 
@@ -48,6 +49,7 @@ app.add_typer(history.app, name="history")
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch folders are removed
+    gc.set_threshold(200_000)  # batches of small objects would have it walk everything again and again
     try:
         app()
     except ClickpriorError as error:

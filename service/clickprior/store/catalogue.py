@@ -111,9 +111,10 @@ async def add(store: Store, kind: Kind, entries: Mapping[str, Entry], now: float
         for name, stored in zip(left, await store.read(list(left)), strict=True):
             before = decode(stored)
             after = merge(before, left[name])
-            if substance(after) != substance(before):
+            if stored is None or substance(after) != substance(before):
                 writes.append(CompareAndSet(name, stored or b"", encode(after, now), kind.ttl_seconds))
-                if after.attributes() != before.attributes():
+                is_change = after.attributes() != before.attributes() if stored else after.facts
+                if is_change:
                     changing.add(name)
         lost = await store.commit(writes) if writes else set()
         changed += len(changing - lost)
