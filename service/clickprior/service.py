@@ -11,7 +11,6 @@ import numpy as np
 
 from clickprior.arrays import Floats
 from clickprior.attributes.fields import Fields, Record
-from clickprior.attributes.values import as_text
 from clickprior.errors import FieldError, Unavailable
 from clickprior.events.backlog import Backlog
 from clickprior.events.cataloguing import Cataloguer
@@ -92,7 +91,7 @@ class Service:
         self._store_name = "Redis" if settings.redis_url else f"The embedded store in {settings.own_data_dir}"
         self.store, self.meter = open_store(settings), Meter()
         self.watch = Watch(self.store, settings)
-        lookup = Lookup(SharedReads(self.store, settings.deadline_ms / 1000), self.watch)
+        self._lookup = lookup = Lookup(SharedReads(self.store, settings.deadline_ms / 1000), self.watch)
         self._pipeline = Pipeline(lookup)
         self._batcher, self._shadow = Batcher(self._pipeline, self.meter), Shadow(self._pipeline, self.store)
         self._intake = Intake(settings, self.store, lambda changed: lookup.take_over(*changed), self.watch.is_sure)
@@ -209,7 +208,7 @@ class Service:
 
     async def put_ads(self, request: AdsRequest) -> StoredResponse:
         response = await self._cataloguer.put(ADS, request.ads, self._fields, never=self._pair_names)
-        self._pipeline.expire_ads([as_text(ad["id"]) for ad in request.ads])
+        self._lookup.note_changed_ads()
         self._noted(response.ignored)
         return response
 
@@ -224,7 +223,7 @@ class Service:
     async def delete_ad(self, ad_id: str) -> DeletedResponse:
         ad_id = checked_id(ad_id, "id")
         deleted = await self._cataloguer.delete(ADS, ad_id)
-        self._pipeline.expire_ads([ad_id])
+        self._lookup.note_changed_ads()
         return DeletedResponse(deleted=deleted)
 
     async def describe(self) -> ModelResponse:

@@ -13,6 +13,7 @@ import uvicorn
 from clickprior.errors import InputError, Unavailable
 from clickprior.files import locate
 from clickprior.http import logs
+from clickprior.http.protocol import Protocol
 from clickprior.settings import Settings
 from clickprior.store import with_store
 from clickprior.store.metadata import read_metadata
@@ -55,6 +56,7 @@ def serve(settings: Settings) -> None:
             proxy_headers=False,
             server_header=False,
             date_header=False,
+            http=Protocol,
             ws="none",
             timeout_keep_alive=650,  # longer than proxies keep an idle connection, so that they close it first
             timeout_graceful_shutdown=20,

@@ -62,9 +62,12 @@ class Model:
             blend = manifest.features.blend
             tastes = Tastes(arrays[AD_VECTORS], blend.precision) if blend else NO_TASTES
             self.features = Features(manifest.features, Vocabulary(arrays[VOCABULARY]), tastes)
-            self._ad = Graph(folder / AD_GRAPH, AD_INPUTS, arrays, threads)
+            self.ad_graph = Graph(folder / AD_GRAPH, AD_INPUTS, arrays, threads)
             self._viewer = Graph(folder / VIEWER_GRAPH, VIEWER_INPUTS, arrays, threads)
-            tower_outputs = [*self._viewer.outputs[:-1], *self._ad.outputs[:-1]]  # the last of each is its id's gate
+            tower_outputs = [
+                *self._viewer.outputs[:-1],
+                *self.ad_graph.outputs[:-1],
+            ]  # the last of each is its id's gate
             self.graph = Graph(folder / GRAPH, [*PAIR_INPUTS, *tower_outputs, *PAIR_FIELD_INPUTS], arrays, threads)
             self._slot_terms = SlotTerms(manifest.position_terms)
             self.blank_ad_outputs = self.ad_tower(self.features.ad_side.missing)
@@ -77,7 +80,7 @@ class Model:
 
     def ad_tower(self, ads: SideValues) -> list[Array]:
         """The work that depends on the ad alone, which no request changes."""
-        return self._ad.run(self.features.ad(ads), self._ad.outputs[:-1])
+        return self.ad_graph.run(self.features.ad(ads), self.ad_graph.outputs[:-1])
 
     def viewer_tower(self, viewers: SideValues, readings: Readings, times: Array | None = None) -> list[Array]:
         """The work that depends on the viewer alone, however many ads it has.
@@ -153,4 +156,4 @@ class Model:
         """How much of the user's and of each ad's embedding is its own, not its attributes' prior."""
         inputs = [*self.features.viewer(viewer, None), *self.features.live(readings)]
         (user_gate,) = self._viewer.run(inputs, self._viewer.outputs[-1:])
-        return user_gate[:, 0], self._ad.run(self.features.ad(ads), self._ad.outputs[-1:])[0][:, 0]
+        return user_gate[:, 0], self.ad_graph.run(self.features.ad(ads), self.ad_graph.outputs[-1:])[0][:, 0]

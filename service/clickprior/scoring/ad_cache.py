@@ -12,13 +12,12 @@ from xxhash import xxh3_64_intdigest
 
 from clickprior.arrays import Array, take
 from clickprior.attributes.fields import SideValues
-from clickprior.attributes.values import tokens_of
 from clickprior.features.cache import CachedEncoder
 from clickprior.models.model import Model
 from clickprior.schemas import MAX_ADS
 from clickprior.scoring.ad_json import AdColumns, AdScanner
 from clickprior.scoring.ad_values import SideReader, read_ids
-from clickprior.scoring.slots import GROUPS, SLOT, Slots
+from clickprior.scoring.slots import SLOT, Slots
 from clickprior.store import catalogue, names
 
 MAX_BYTES = 600 << 20
@@ -62,8 +61,11 @@ class AdCache:
         self.outputs = [column(output.dtype, *output.shape[1:]) for output in model.blank_ad_outputs]
         self.revision = 0  # rises whenever the hashes of a row that a batch may hold change
 
-    def wanted(self, sent: AdColumns, rows: Array, fresh_since: float) -> Wanted:
-        """New rows get the hashes of what was sent, so that their counts can be read along with their entries."""
+    def wanted(self, sent: AdColumns, rows: Array, fresh_since: Array) -> Wanted:
+        """`fresh_since` has a time for each shard.
+
+        New rows get the hashes of what was sent, so that their counts can be read along with their entries.
+        """
         places = self.slots.stale(rows, fresh_since)
         if not len(places):
             return NOTHING_WANTED
@@ -77,7 +79,7 @@ class AdCache:
         ids = read_ids(sent, new)
         values, new_names = self._reader.read(sent, new, ids), list(map(names.ad, ids))
         self._names[rows[new]] = [name if len(name) <= _NAME.itemsize and name[-1] else b"" for name in new_names]
-        self.slots.groups[rows[new]] = values.tokens[:, 0] % GROUPS
+        self.slots.groups[rows[new]] = list(map(names.shard_number, new_names))
         self.hashes[rows[new]] = self.model.features.keys.ad_hashes(values.tokens)
         return Wanted(np.concatenate([new, old]), new_names + old_names, values)
 
@@ -124,12 +126,9 @@ class AdCache:
         given[:, 0] = True
         return self.model.features.ad_side.chosen(given, as_sent, stored)
 
-    def expire(self, ad_ids: Sequence[str], now: float) -> None:
-        self.slots.expire(tokens_of(ad_ids, self.model.features.ad_side.tokens[0].salt) % GROUPS, now)
-
     def ids_in_use(self, most: int) -> list[str]:
         """Of catalogue ads that are used often."""
         rows = np.arange(1, min(len(self.slots), 4 * most))
         rows = rows[self.slots.filled[rows] & (self._entries[rows] != _NO_ENTRY)]
         hottest = rows[np.argsort(-self.slots.table["uses"][rows].astype(np.int8), kind="stable")[:most]]
-        return [names.id_in(name) for name in self._names[hottest].tolist() if name]
+        return [names.entry_id(name) for name in self._names[hottest].tolist() if name]

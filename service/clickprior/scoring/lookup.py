@@ -13,6 +13,7 @@ from clickprior.counts.cells import CELL
 from clickprior.counts.keys import USER
 from clickprior.counts.records import Records
 from clickprior.scoring.batch import Batch
+from clickprior.scoring.revisions import Revisions
 from clickprior.scoring.shared_cells import SharedCells
 from clickprior.scoring.shared_reads import SharedReads
 from clickprior.store import names, totals
@@ -47,7 +48,7 @@ class _Named(NamedTuple):
 class Lookup:
     def __init__(self, reads: SharedReads, watch: Watch) -> None:
         self._reads, self._watch = reads, watch
-        self._users = Records()
+        self._users, self._revisions = Records(), Revisions()
         self._start_on(watch.generation)
 
     def _start_on(self, generation: Generation) -> None:
@@ -56,26 +57,30 @@ class Lookup:
 
     async def find(self, batch: Batch) -> Found:
         """Also brings the batch's ads up to date with the catalogue."""
+        is_first = True
         while True:
             if self._generation.id != self._watch.generation.id:
                 self._start_on(self._watch.generation)
             with ExitStack() as held:
-                if found := await self._find_in(self._generation, self._shared, batch, held):
+                if found := await self._find_in(self._generation, self._shared, batch, held, is_first):
                     return found
+            is_first = False
 
     async def _find_in(
-        self, generation: Generation, shared: SharedCells, batch: Batch, held: ExitStack
+        self, generation: Generation, shared: SharedCells, batch: Batch, held: ExitStack, may_start_again: bool
     ) -> Found | None:
-        """None if the store turns out to have moved on to another generation."""
+        """None if the store turns out to have moved on to another generation, or its catalogue to have changed."""
         ads, viewers, started = batch.ads, len(batch.requests), time.monotonic()
         fresh_since = max(started - FRESH_SECONDS, 0.0)
-        wanted, revision = ads.wanted(batch.sent, batch.ad_rows, fresh_since), ads.revision
+        wanted = ads.wanted(batch.sent, batch.ad_rows, self._revisions.entries_fresh_since(started))
+        revision, catalogue_changes = ads.revision, self._revisions.changes
         named = _name_cells(batch, shared, fresh_since, held)
         user_ids = batch.incomplete_users()
         groups = [
             generation.records(np.concatenate([named.names[USER, :viewers], named.stale_names])),
             wanted.names,
             generation.records(_TOTALS) if self._total_read_at <= fresh_since else [],
+            self._revisions.names_to_read(fresh_since),
             list(map(names.user, user_ids)),
             [names.METADATA],
         ]
@@ -87,9 +92,13 @@ class Lookup:
             entries: list[bytes | None] = [None] * len(wanted.names)
         else:
             stops = accumulate(map(len, groups), initial=0)
-            records, entries, total, user_entries, (metadata,) = (stored[start:stop] for start, stop in pairwise(stops))
+            records, entries, total, revisions, user_entries, (metadata,) = (stored[a:b] for a, b in pairwise(stops))
             self._watch.see(metadata)
+            if revisions:
+                self._revisions.see(revisions, started)
             if not generation.id == self._generation.id == self._watch.generation.id:
+                return None
+            if self._revisions.changes != catalogue_changes and may_start_again:
                 return None
             if len(named.stale_names):
                 shared.load(named.stale_rows, named.stale_names, records[viewers:], started)
@@ -137,6 +146,10 @@ class Lookup:
         if read_at >= self._total_read_at:
             self._total, self._total_read_at = total, read_at
 
+    def note_changed_ads(self) -> None:
+        """A worker sees its own writes at once."""
+        self._revisions.note_own_write()
+
     def take_over(self, generation: str, changed: Tokens, records: Records, total: Array, read_at: float) -> None:
         """Shared records that this worker has just counted, so that its own events show at once."""
         if generation != self._generation.id:
@@ -151,5 +164,5 @@ def _name_cells(batch: Batch, shared: SharedCells, fresh_since: float, held: Exi
     cells = cell_names(keys, viewer_hashes, batch.ads.hashes, batch.ad_rows, batch.owners)
     rows = shared.slots.claim(cells * keys.is_shared[:, None])
     held.callback(shared.slots.release, rows)
-    stale = shared.slots.stale(rows, fresh_since)
+    stale = shared.slots.stale(rows, np.full(1, fresh_since))
     return _Named(viewer_hashes, cells, rows, rows.take(stale), cells.take(stale))

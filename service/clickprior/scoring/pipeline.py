@@ -107,11 +107,6 @@ class Pipeline:
     def keep_only(self, models: Collection[Model]) -> None:
         self._ad_caches = {model: ads for model, ads in self._ad_caches.items() if model in models}
 
-    def expire_ads(self, ad_ids: Sequence[str]) -> None:
-        """This worker has changed their entries, and sees its own writes at once."""
-        for ads in self._ad_caches.values():
-            ads.expire(ad_ids, time.monotonic())
-
 
 def _entries(found: Found) -> list[bytes | None]:
     rows = found.batch.ad_rows

@@ -20,7 +20,6 @@ SLOT = np.dtype(
         ("filled", "?"),
     ]
 )
-GROUPS = 4096
 _MOST_USES = 3
 _CLOCK = np.dtype([("rows", "i8"), ("hand", "i8"), ("calls", "u4")], align=True)
 
@@ -43,7 +42,6 @@ class Slots:
     def __init__(self, capacity: int) -> None:
         self.capacity, self.table = capacity, np.zeros(capacity, SLOT)
         self._index = _Index(self.table, np.zeros(1 << capacity.bit_length(), np.int32), np.ones(1, _CLOCK))
-        self._changed_at = np.zeros(GROUPS)
         self.filled, self.read_at, self.groups = self.table["filled"], self.table["read_at"], self.table["group"]
 
     def __len__(self) -> int:
@@ -61,13 +59,10 @@ class Slots:
     def release(self, rows: Array) -> None:
         _release(self.table, rows.ravel())
 
-    def stale(self, rows: Array, fresh_since: float) -> Array:
-        """The places in `rows`, flattened, of those that have to be read from the store: one for each such row."""
+    def stale(self, rows: Array, fresh_since: Array) -> Array:
+        """One place in `rows`, flattened, for each row that was not read after its group's time in `fresh_since`."""
         places = np.empty(rows.size, np.int64)
-        return places[: _stale(self.table, self._index.clock, self._changed_at, rows.ravel(), fresh_since, places)]
-
-    def expire(self, groups: Array, now: float) -> None:
-        self._changed_at[groups] = now
+        return places[: _stale(self.table, self._index.clock, rows.ravel(), fresh_since, places)]
 
 
 @kernel
@@ -142,12 +137,12 @@ def _release(slots: Array, rows: Array) -> None:
 
 
 @kernel
-def _stale(slots: Array, clocks: Array, changed_at: Array, rows: Array, fresh_since: float, places: Array) -> int:
+def _stale(slots: Array, clocks: Array, rows: Array, fresh_since: Array, places: Array) -> int:
     clock, found = clocks[0], 0
     clock.calls += 1
     for place in range(len(rows)):
         slot = slots[rows[place]]
-        if rows[place] and slot.read_at <= max(fresh_since, changed_at[slot.group]) and slot.listed_by != clock.calls:
+        if rows[place] and slot.read_at <= fresh_since[slot.group] and slot.listed_by != clock.calls:
             slot.listed_by = clock.calls
             places[found] = place
             found += 1

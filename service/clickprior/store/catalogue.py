@@ -4,6 +4,7 @@ One is three lines of JSON: the current attributes, which are all that scoring p
 on which it was written.
 """
 
+import secrets
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -14,7 +15,7 @@ from clickprior.attributes.values import as_text
 from clickprior.counts.cells import IDLE_SECONDS
 from clickprior.errors import Unavailable
 from clickprior.store import names
-from clickprior.store.base import CompareAndSet, Store
+from clickprior.store.base import ANYTHING, CompareAndSet, Store
 from clickprior.store.entries import Dating, Entry, Fact, merge
 
 RENEW_DAYS = 30
@@ -116,12 +117,19 @@ async def add(store: Store, kind: Kind, entries: Mapping[str, Entry], now: float
                 is_change = after.attributes() != before.attributes() if stored else after.facts
                 if is_change:
                     changing.add(name)
-        lost = await store.commit(writes) if writes else set()
+        revisions = _new_revisions(writes) if kind is ADS else []
+        lost = left.keys() & await store.commit([*writes, *revisions]) if writes else set()
         changed += len(changing - lost)
         if not lost:
             return changed
         left = {name: left[name] for name in lost}
     raise Unavailable(f"Other writers keep changing the same {kind.topic}.")
+
+
+def _new_revisions(writes: Iterable[CompareAndSet]) -> list[CompareAndSet]:
+    """They tell the workers which shards' ads to read again."""
+    shards, revision = {names.shard_number(write.name) for write in writes}, secrets.token_bytes(8)
+    return [CompareAndSet(names.CATALOGUE_REVISIONS[shard], ANYTHING, revision) for shard in shards]
 
 
 def substance(entry: Entry) -> object:

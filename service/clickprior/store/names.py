@@ -23,6 +23,7 @@ def _prefixes() -> list[bytes]:
 
 
 _PREFIXES = _prefixes()
+_NUMBERS = {prefix: number for number, prefix in enumerate(_PREFIXES)}
 METADATA = _PREFIXES[0] + b"ledger"
 ANY_SHARD = b"cp{????}"
 """A glob for the tags."""
@@ -48,7 +49,15 @@ def user(user_id: str) -> bytes:
     return b"%bu%b" % (_PREFIXES[xxh3_64_intdigest(raw) % SHARDS], raw)
 
 
-def id_in(name: bytes) -> str:
+CATALOGUE_REVISIONS = in_every_shard(b"revision of the ads")
+"""Each changes along with any ad's entry in its shard."""
+
+
+def shard_number(name: bytes) -> int:
+    return _NUMBERS[name[: len(_PREFIXES[0])]]
+
+
+def entry_id(name: bytes) -> str:
     """Of an entry's name."""
     return name[len(_PREFIXES[0]) + 1 :].decode()
 

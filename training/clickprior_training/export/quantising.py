@@ -33,28 +33,15 @@ def quantise(manifest: Manifest, folder: Path, validation: Window) -> str:
 
     exact = Model("exact", manifest, folder)
     originals = {name: (folder / name).read_bytes() for name in (GRAPH, AD_GRAPH, VIEWER_GRAPH)}
-    if not (layers := _hidden_layers(onnx.load_from_string(originals[GRAPH]).graph)):
+    main = onnx.load_from_string(originals[GRAPH]).graph
+    if not (layers := _hidden_layers(main)):
         return "int8 is off: this backbone has no hidden layers."
-    feeds = _feeds(exact, batches[:16])
-    logging.disable(logging.WARNING)
-    try:
-        # Scales are fixed here, so that no ad's score depends on the others in its batch. Seven bits of
-        # weight cannot overflow on any processor, so that every machine gives the same scores.
-        quantization.quantize_static(
-            folder / GRAPH,
-            folder / GRAPH,
-            SimpleNamespace(get_next=lambda: next(feeds, None)),
-            quantization.QuantFormat.QOperator,
-            op_types_to_quantize=["Gemm", "Relu", "Add", "MatMul", "Gather"],
-            nodes_to_quantize=layers,
-            per_channel=True,
-            reduce_range=True,
-            activation_type=quantization.QuantType.QUInt8,
-            extra_options={"ForceQuantizeNoInputCheck": True},
-        )
-    finally:
-        logging.disable(logging.NOTSET)
-    _narrow_ad_outputs(folder)
+    some = batches[:16]
+    _quantise_graph(folder / GRAPH, layers + _leading_sums(main), _feeds(exact, some))
+    ad_layers = _hidden_layers(onnx.load(folder / AD_GRAPH).graph)  # which it runs for the mean viewer
+    _quantise_graph(folder / AD_GRAPH, ad_layers, (exact.ad_graph.feeds(exact.features.ad(w.rows.ad)) for w in some))
+    for tower in (AD_GRAPH, VIEWER_GRAPH):
+        _narrow_outputs(folder, tower)
     for name in originals:
         widen_padded_sums(folder / name)
     before, after = measured(exact), measured(Model("int8", manifest, folder))
@@ -68,8 +55,33 @@ def quantise(manifest: Manifest, folder: Path, validation: Window) -> str:
     return f"int8 is {'on' if kept else 'off'}: {effect}."
 
 
+def _quantise_graph(path: Path, nodes: list[str], feeds: Iterator[dict[str, Any]]) -> None:
+    logging.disable(logging.WARNING)
+    try:
+        # Scales are fixed here, so that no ad's score depends on the others in its batch. Seven bits of
+        # weight cannot overflow on any processor, so that every machine gives the same scores.
+        quantization.quantize_static(
+            path,
+            path,
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            quantization.QuantFormat.QOperator,
+            op_types_to_quantize=["Gemm", "Relu", "Add", "MatMul", "Gather"],
+            nodes_to_quantize=nodes,
+            per_channel=True,
+            reduce_range=True,
+            activation_type=quantization.QuantType.QUInt8,
+            extra_options={"ForceQuantizeNoInputCheck": True},
+        )
+    finally:
+        logging.disable(logging.NOTSET)
+
+
 def _hidden_layers(graph: onnx.GraphProto) -> list[str]:
-    """The backbone's layers, and the sum over the sides that leads into the first."""
+    return [node.name for node in graph.node if node.name.startswith("/backbone/") and node.op_type in ("Gemm", "Relu")]
+
+
+def _leading_sums(graph: onnx.GraphProto) -> list[str]:
+    """The sum over the sides that leads into the first hidden layer."""
     makers = {output: node for node in graph.node for output in node.output}
 
     def terms(value: str) -> Iterator[str]:
@@ -78,27 +90,44 @@ def _hidden_layers(graph: onnx.GraphProto) -> list[str]:
             for term in node.input if node.op_type == "Add" else ():
                 yield from terms(term)
 
-    layers = [node for node in graph.node if node.name.startswith("/backbone/") and node.op_type in ("Gemm", "Relu")]
-    sums = [name for node in layers if node.op_type == "Relu" for name in terms(node.input[0])]
-    return [*(node.name for node in layers), *sums]
+    layers = _hidden_layers(graph)
+    activations = [node for node in graph.node if node.name in layers and node.op_type == "Relu"]
+    return [name for node in activations for name in terms(node.input[0])]
 
 
-def _narrow_ad_outputs(folder: Path) -> None:
-    """Where the main graph only quantises one of an ad's outputs, the ad graph does so instead.
+def _narrow_outputs(folder: Path, tower_file: str) -> None:
+    """Where the main graph only quantises one of a tower's outputs, the tower does so instead.
 
     A worker then keeps a quarter of the bytes for each ad, and waits that much less for memory.
     """
-    main, ad = onnx.load(folder / GRAPH), onnx.load(folder / AD_GRAPH)
-    for output in ad.graph.output:
-        readers = [node for node in main.graph.node if output.name in node.input]
+    main, tower = onnx.load(folder / GRAPH), onnx.load(folder / tower_file)
+    for output in tower.graph.output:
+        _quantise_before_gathering(main.graph, output.name)
+        readers = _readers(main.graph, output.name)
         if [node.op_type for node in readers] == ["QuantizeLinear"]:
             main.graph.node.remove(node := readers[0])
-            ad.graph.node.append(node)
-            ad.graph.initializer.extend(tensor for tensor in main.graph.initializer if tensor.name in node.input)
+            tower.graph.node.append(node)
+            tower.graph.initializer.extend(tensor for tensor in main.graph.initializer if tensor.name in node.input)
             for value in [output, *(given for given in main.graph.input if given.name == output.name)]:
                 value.name, value.type.tensor_type.elem_type = node.output[0], onnx.TensorProto.UINT8
     onnx.save(main, folder / GRAPH)
-    onnx.save(ad, folder / AD_GRAPH)
+    onnx.save(tower, folder / tower_file)
+
+
+def _quantise_before_gathering(graph: onnx.GraphProto, value: str) -> None:
+    """A viewer's output is then quantised once, and not for each of its ads."""
+    gathers = _readers(graph, value)
+    if [node.op_type for node in gathers] != ["Gather"]:
+        return
+    quantisers = _readers(graph, gathers[0].output[0])
+    if [node.op_type for node in quantisers] == ["QuantizeLinear"]:
+        gather, quantiser, narrow = gathers[0], quantisers[0], f"{value}_quantized"
+        gather.input[0], gather.output[0] = narrow, quantiser.output[0]
+        quantiser.input[0], quantiser.output[0] = value, narrow
+
+
+def _readers(graph: onnx.GraphProto, value: str) -> list[onnx.NodeProto]:
+    return [node for node in graph.node if value in node.input]
 
 
 def _feeds(model: Model, batches: list[Window]) -> Iterator[dict[str, Any]]:

@@ -61,9 +61,9 @@ class Effects(nn.Module):
         self.bases[1, 0] = self.bases[0, 1] = 1
 
     def _side(self, inputs: SideTensors, numbers: Tensor, base: Tensor) -> Tensor:
-        vector: Tensor = base + self.values(inputs.rows[:, 1:]).sum(1)
+        vector = base + _sum_of_fields(self.values(inputs.rows[:, 1:]))
         if inputs.items.shape[1]:
-            vector = vector + read_lists(self.values, inputs.items, inputs.weights).sum(1)
+            vector = vector + _sum_of_fields(read_lists(self.values, inputs.items, inputs.weights))
         return vector + inputs.numbers @ numbers if len(numbers) else vector
 
     def viewer(self, inputs: SideTensors, live: LiveTensors, bias: Tensor) -> Tensor:
@@ -82,12 +82,19 @@ class Effects(nn.Module):
     def with_pair(self, ad: Tensor, inputs: SideTensors) -> Tensor:
         """The ad's vector plus the pair's."""
         if inputs.rows.shape[1]:
-            ad = ad + self.values(inputs.rows).sum(1)
+            ad = ad + _sum_of_fields(self.values(inputs.rows))
         if inputs.items.shape[1]:
-            ad = ad + read_lists(self.values, inputs.items, inputs.weights).sum(1)
+            ad = ad + _sum_of_fields(read_lists(self.values, inputs.items, inputs.weights))
         return ad + inputs.numbers @ self.pair_numbers if len(self.pair_numbers) else ad
 
     def forward(self, logit: Tensor, viewer: Tensor, ad: Tensor, pair_counts: Tensor) -> Tensor:
         """The network's logits [batch], corrected."""
         logit = self.trust * logit + (viewer * ad).sum(1)
         return logit + (pair_counts @ self.pair_slopes).squeeze(1) if len(self.pair_slopes) else logit
+
+
+def _sum_of_fields(vectors: Tensor) -> Tensor:
+    """[batch, fields, RANK] to [batch, RANK]. In ONNX Runtime a product is several times quicker than this sum."""
+    if not (fields := int(vectors.shape[1])):
+        return vectors.sum(1)
+    return vectors.flatten(1) @ torch.eye(RANK, device=vectors.device).repeat(fields, 1)

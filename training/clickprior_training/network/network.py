@@ -202,8 +202,8 @@ class Network(nn.Module):
         sides = [for_each_ad(Embeddings(VIEWER, self.mean_viewer, no_rows)), tuple(of_backbone)]
         if self.mean_pair.shape[1]:
             sides.append(for_each_ad(Embeddings(PAIR, self.mean_pair)))
-        logit = self.effects.trust * self.backbone.finish(sides).squeeze(1) + ad_effects @ self.mean_viewer_effects[0]
-        return self._calibrated(logit)
+        logit = self.effects.trust * self.backbone.finish(sides) + ad_effects @ self.mean_viewer_effects.T
+        return self._calibrated(logit.squeeze(1))
 
     def _logit(self, viewer_outputs: Outputs, ad_outputs: Outputs, pair: SideTensors, pair_counts: Tensor) -> Tensor:
         if self.training:
