@@ -1,7 +1,6 @@
 """A loaded version: its features and its three ONNX graphs."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +79,11 @@ class Model:
 
     def ad_tower(self, ads: SideValues) -> list[Array]:
         """The work that depends on the ad alone, which no request changes."""
-        return self.ad_graph.run(self.features.ad(ads), self.ad_graph.outputs[:-1])
+        inputs, outputs = self.features.ad(ads), self.ad_graph.outputs[:-1]
+        if len(ads.tokens) <= PASS_ADS:
+            return self.ad_graph.run(inputs, outputs)
+        passes = [self.ad_graph.run(take(inputs, own), outputs) for own in _passes(len(ads.tokens))]
+        return [np.concatenate(parts) for parts in zip(*passes, strict=True)]
 
     def viewer_tower(self, viewers: SideValues, readings: Readings, times: Array | None = None) -> list[Array]:
         """The work that depends on the viewer alone, however many ads it has.
@@ -110,13 +113,13 @@ class Model:
                                 what None means. A model without position terms ignores them
         """
         pair_fields = self._pair_fields(pair, len(ad_rows))
-        passes, scores = -(-len(ad_rows) // PASS_ADS), []
-        for start, stop in pairwise(len(ad_rows) * index // passes for index in range(passes + 1)):
-            ads = [table.take(ad_rows[start:stop], axis=0) for table in ad_outputs]
-            fields = [part[start:stop] for part in pair_fields]
-            inputs = [owners[start:stop], *take(pair_counts, slice(start, stop)), *viewer_outputs, *ads, *fields]
+        scores = []
+        for own in _passes(len(ad_rows)):
+            ads = [table.take(ad_rows[own], axis=0) for table in ad_outputs]
+            fields = [part[own] for part in pair_fields]
+            inputs = [owners[own], *(part[own] for part in pair_counts), *viewer_outputs, *ads, *fields]
             scores += self.graph.run(inputs, self.graph.outputs)
-        probabilities = np.concatenate(scores) if passes > 1 else scores[0]
+        probabilities = np.concatenate(scores) if len(scores) > 1 else scores[0]
         if positions is None or not self.manifest.position_terms:
             return probabilities
         return self._slot_terms.place(probabilities, positions[owners])
@@ -157,3 +160,9 @@ class Model:
         inputs = [*self.features.viewer(viewer, None), *self.features.live(readings)]
         (user_gate,) = self._viewer.run(inputs, self._viewer.outputs[-1:])
         return user_gate[:, 0], self.ad_graph.run(self.features.ad(ads), self.ad_graph.outputs[-1:])[0][:, 0]
+
+
+def _passes(ads: int) -> list[slice]:
+    """Of about equal size."""
+    passes = -(-ads // PASS_ADS)
+    return [slice(ads * index // passes, ads * (index + 1) // passes) for index in range(passes)]

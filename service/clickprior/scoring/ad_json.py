@@ -35,7 +35,7 @@ class AdColumns(NamedTuple):
         room = _copy_values(self.text, self.spans, self.fingerprints, ads, columns, np.empty(0, np.uint8))
         out = np.empty(room, np.uint8)
         _copy_values(self.text, self.spans, self.fingerprints, ads, columns, out)
-        return b"[%b]" % out[:-1].data
+        return b"[%b]" % out[:-1].tobytes()
 
     def column(self, ads: Array, column: int) -> bytes:
         return self.as_array(ads, np.full(len(ads), column))

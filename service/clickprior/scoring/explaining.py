@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -58,7 +58,7 @@ async def explain(scored: ScoredBatch) -> Explained:
     return Explained(1 / (1 + math.exp(-attribution.base_logit)), user, ads)
 
 
-def _values(batch: Batch, ads: list[Record], sent: list[Record]) -> list[Values]:
+def _values(batch: Batch, ads: Sequence[Record], sent: Sequence[Record]) -> list[Values]:
     """For each ad, what the model was given, as text."""
     request, features = batch.requests[0], batch.ads.model.features
     columns = [column for side in features.spec.fields.sides for column in side.columns]

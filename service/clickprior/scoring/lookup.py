@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack
+from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from clickprior.store.names import Generation
 from clickprior.store.watch import Watch
 
 FRESH_SECONDS = 0.9
-"""How long a worker keeps an ad's counts and attributes. A user's counts are read for every request."""
+"""How long a worker keeps an ad's counts, and the catalogue's revisions. A user's counts are read for every request."""
 _UNREAD = Records()
 _TOTALS = totals.TOTAL + np.arange(names.SHARDS, dtype=np.uint64)
 
@@ -45,6 +46,27 @@ class _Named(NamedTuple):
     stale_names: Tokens
 
 
+class _Read(NamedTuple):
+    users: list[bytes | None]  # their records
+    ad_entries: list[bytes | None]
+    user_entries: list[bytes | None]
+
+
+@dataclass(slots=True)
+class _Trip:
+    """One try at finding what a batch needs."""
+
+    generation: Generation
+    shared: SharedCells
+    started: float
+    held: ExitStack  # releases the rows of `shared`
+    waited_seconds: float = 0.0
+
+    @property
+    def fresh_since(self) -> float:
+        return max(self.started - FRESH_SECONDS, 0.0)
+
+
 class Lookup:
     def __init__(self, reads: SharedReads, watch: Watch) -> None:
         self._reads, self._watch = reads, watch
@@ -57,90 +79,90 @@ class Lookup:
 
     async def find(self, batch: Batch) -> Found:
         """Also brings the batch's ads up to date with the catalogue."""
-        is_first = True
+        catalogue_changes: int | None = self._revisions.changes
         while True:
             if self._generation.id != self._watch.generation.id:
                 self._start_on(self._watch.generation)
             with ExitStack() as held:
-                if found := await self._find_in(self._generation, self._shared, batch, held, is_first):
+                trip = _Trip(self._generation, self._shared, time.monotonic(), held)
+                if found := await self._find(batch, trip, catalogue_changes):
                     return found
-            is_first = False
+            catalogue_changes = None
 
-    async def _find_in(
-        self, generation: Generation, shared: SharedCells, batch: Batch, held: ExitStack, may_start_again: bool
-    ) -> Found | None:
-        """None if the store turns out to have moved on to another generation, or its catalogue to have changed."""
-        ads, viewers, started = batch.ads, len(batch.requests), time.monotonic()
-        fresh_since = max(started - FRESH_SECONDS, 0.0)
-        wanted = ads.wanted(batch.sent, batch.ad_rows, self._revisions.entries_fresh_since(started))
-        revision, catalogue_changes = ads.revision, self._revisions.changes
-        named = _name_cells(batch, shared, fresh_since, held)
+    async def _find(self, batch: Batch, trip: _Trip, catalogue_changes: int | None) -> Found | None:
+        """None if the store turns out to be on another generation, or its catalogue past `catalogue_changes`."""
+        ads, keys = batch.ads, batch.ads.model.features.keys
+        wanted = ads.wanted(batch.sent, batch.ad_rows, self._revisions.entries_fresh_since(trip.started))
+        named, ads_revision = _name_cells(batch, trip), ads.revision
         user_ids = batch.incomplete_users()
+        read = await self._read(trip, named, wanted.names, user_ids)
+        if not trip.generation.id == self._generation.id == self._watch.generation.id:
+            return None
+        if catalogue_changes not in (None, self._revisions.changes):
+            return None
+
+        entries: list[bytes | None] = read.ad_entries if read else [None] * len(wanted.names)
+        if entries:
+            ads.update(batch.sent, batch.ad_rows, wanted, entries, trip.started if read else 0.0)
+        renamed, degraded = ads.revision != ads_revision, read is None or self._watch.behind
+        if read and any(read.user_entries):
+            batch = batch.with_users(dict(zip(user_ids, read.user_entries, strict=True)))
+            renamed |= not np.array_equal(named.viewer_hashes, keys.viewer_hashes(batch.viewers.tokens))
+        if renamed:  # attributes that have just been read may name other counts, which take a second trip if stale
+            named = _name_cells(batch, trip)
+            if read and len(named.stale_names):
+                degraded |= not await self._read_cells(trip, named)
+
+        if read:
+            self._users.load(viewer_names(len(batch.requests)), read.users, time.monotonic())
+        cells = BatchCells(
+            keys=keys.table,
+            names=named.names,
+            owners=batch.owners,
+            times=batch.times,
+            viewer_hashes=named.viewer_hashes,
+            shared_rows=named.rows,
+            shared_slots=trip.shared.slots.table,
+            shared_pool=trip.shared.pool,
+            users=(self._users if read else _UNREAD).arrays,
+            total=self._total,
+        )
+        return Found(batch, cells, wanted.places, entries, degraded, trip.waited_seconds)
+
+    async def _read(self, trip: _Trip, named: _Named, ad_names: list[bytes], user_ids: list[str]) -> _Read | None:
+        """What all batches share is kept here, and the rest is returned. None if the store did not answer."""
+        viewers = len(named.viewer_hashes)
         groups = [
-            generation.records(np.concatenate([named.names[USER, :viewers], named.stale_names])),
-            wanted.names,
-            generation.records(_TOTALS) if self._total_read_at <= fresh_since else [],
-            self._revisions.names_to_read(fresh_since),
+            trip.generation.records(np.concatenate([named.names[USER, :viewers], named.stale_names])),
+            ad_names,
             list(map(names.user, user_ids)),
+            trip.generation.records(_TOTALS) if self._total_read_at <= trip.fresh_since else [],
+            self._revisions.names_to_read(trip.fresh_since),
             [names.METADATA],
         ]
-        asked = time.monotonic()
-        stored = await self._reads.read(list(chain.from_iterable(groups)))
-        waited_seconds = time.monotonic() - asked
+        if (stored := await self._ask(trip, list(chain.from_iterable(groups)))) is None:
+            return None
+        bounds = pairwise(accumulate(map(len, groups), initial=0))
+        records, ad_entries, user_entries, total, revisions, metadata = (stored[start:stop] for start, stop in bounds)
+        self._watch.see(*metadata)
+        if len(named.stale_names):
+            trip.shared.load(named.stale_rows, named.stale_names, records[viewers:], trip.started)
+        if total and trip.generation.id == self._generation.id:
+            self._keep_total(totals.total_of(total), trip.started)
+        if revisions:
+            self._revisions.see(revisions, trip.started)
+        return _Read(records[:viewers], ad_entries, user_entries)
 
-        if stored is None:
-            entries: list[bytes | None] = [None] * len(wanted.names)
-        else:
-            stops = accumulate(map(len, groups), initial=0)
-            records, entries, total, revisions, user_entries, (metadata,) = (stored[a:b] for a, b in pairwise(stops))
-            self._watch.see(metadata)
-            if revisions:
-                self._revisions.see(revisions, started)
-            if not generation.id == self._generation.id == self._watch.generation.id:
-                return None
-            if self._revisions.changes != catalogue_changes and may_start_again:
-                return None
-            if len(named.stale_names):
-                shared.load(named.stale_rows, named.stale_names, records[viewers:], started)
-            if total:
-                self._keep_total(totals.total_of(total), started)
-        degraded = stored is None or self._watch.behind
-        if entries:
-            ads.update(batch.sent, batch.ad_rows, wanted, entries, started if stored else 0.0)
-
-        renamed = ads.revision != revision
-        if stored and any(user_entries):
-            batch = batch.with_users(dict(zip(user_ids, user_entries, strict=True)))
-            viewer_hashes = ads.model.features.keys.viewer_hashes(batch.viewers.tokens)
-            renamed |= not np.array_equal(named.viewer_hashes, viewer_hashes)
-        if renamed:  # attributes that have just been read may name other counts, which take a second trip if stale
-            named = _name_cells(batch, shared, fresh_since, held)
-            if stored and len(named.stale_names):
-                asked = time.monotonic()
-                degraded |= not await self._read_into(generation, shared, named)
-                waited_seconds += time.monotonic() - asked
-
-        if stored:
-            self._users.load(viewer_names(viewers), records[:viewers], time.monotonic())
-        cells = BatchCells(
-            ads.model.features.keys.table,
-            named.names,
-            batch.owners,
-            batch.times,
-            named.viewer_hashes,
-            named.rows,
-            shared.slots.table,
-            shared.pool,
-            (self._users if stored else _UNREAD).arrays,
-            self._total,
-        )
-        return Found(batch, cells, wanted.places, entries, degraded, waited_seconds)
-
-    async def _read_into(self, generation: Generation, shared: SharedCells, named: _Named) -> bool:
-        started = time.monotonic()
-        if stored := await self._reads.read(generation.records(named.stale_names)):
-            shared.load(named.stale_rows, named.stale_names, stored, started)
+    async def _read_cells(self, trip: _Trip, named: _Named) -> bool:
+        if stored := await self._ask(trip, trip.generation.records(named.stale_names)):
+            trip.shared.load(named.stale_rows, named.stale_names, stored, trip.started)
         return stored is not None
+
+    async def _ask(self, trip: _Trip, wanted: list[bytes]) -> list[bytes | None] | None:
+        asked = time.monotonic()
+        stored = await self._reads.read(wanted)
+        trip.waited_seconds += time.monotonic() - asked
+        return stored
 
     def _keep_total(self, total: Array, read_at: float) -> None:
         if read_at >= self._total_read_at:
@@ -158,11 +180,11 @@ class Lookup:
         self._keep_total(total, read_at)
 
 
-def _name_cells(batch: Batch, shared: SharedCells, fresh_since: float, held: ExitStack) -> _Named:
-    keys = batch.ads.model.features.keys
+def _name_cells(batch: Batch, trip: _Trip) -> _Named:
+    keys, shared = batch.ads.model.features.keys, trip.shared
     viewer_hashes = keys.viewer_hashes(batch.viewers.tokens)
     cells = cell_names(keys, viewer_hashes, batch.ads.hashes, batch.ad_rows, batch.owners)
     rows = shared.slots.claim(cells * keys.is_shared[:, None])
-    held.callback(shared.slots.release, rows)
-    stale = shared.slots.stale(rows, np.full(1, fresh_since))
+    trip.held.callback(shared.slots.release, rows)
+    stale = shared.slots.stale(rows, np.full(1, trip.fresh_since))
     return _Named(viewer_hashes, cells, rows, rows.take(stale), cells.take(stale))

@@ -113,3 +113,18 @@ def test_evicted_ads_and_counts_score_as_before(auction, settings, monkeypatch):
         expected = [small.explain(USER, page, CONTEXT, NOW).scores for page in pages]
         for _ in range(2):
             assert [small.score(USER, page, CONTEXT, NOW).scores for page in pages] == expected
+
+
+def test_another_workers_change_shows_in_the_next_request_and_an_unchanged_ad_is_not_read(
+    auction, settings, scorer, monkeypatch
+):
+    monkeypatch.setattr("clickprior.scoring.lookup.FRESH_SECONDS", 0.0)
+    with Scorer(auction.model_store, settings.data_dir) as other:
+        for topic in (1, 2):
+            other.put_ads([{"id": "edited", "topic": topic}])
+            bare, whole = scorer.score(USER, ["edited", {"id": "edited", "topic": topic}], CONTEXT, NOW).scores
+            assert bare == whole
+    read, asked = SqliteStore.read, []
+    monkeypatch.setattr(SqliteStore, "read", lambda store, wanted: asked.extend(wanted) or read(store, wanted))
+    scorer.score(USER, ["edited"], CONTEXT, NOW)
+    assert asked and catalogue.ADS.name("edited") not in asked
