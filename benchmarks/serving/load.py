@@ -1,63 +1,98 @@
-"""Load on loopback, bounded in time: wrk for throughput, and a paced sender for latency at a fixed rate."""
+"""Closed-loop load on loopback, by wrk and h2load, bounded in time."""
 
 import json
 import os
-import select
-import socket
+import re
+import secrets
 import subprocess
-import time
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 SERVER_CORE, LOAD_CORE = 0, 1
+CONNECTIONS = 32
 EVENTS_PER_BATCH = 100
+GRPC_HEADERS = ["-H", "content-type: application/grpc", "-H", "te: trailers"]
+SCRIPTS = Path(__file__).with_name("wrk")
+
+
+@dataclass
+class Stream:
+    """A file with one body a line. Each load goes on from where the last one stopped."""
+
+    path: str
+    file: Path
+    offset: int = 0
+
+
+class Traffic(NamedTuple):
+    requests: Stream
+    events: Stream | None = None
+    """If given, a batch goes with every `EVENTS_PER_BATCH` requests. Batches are extra work, and are not counted."""
+
+    def without_events(self) -> "Traffic":
+        return Traffic(self.requests)
 
 
 class Throughput(NamedTuple):
-    per_second: float
+    requests: float
+    seconds: float
     p50_ms: float
     p99_ms: float
 
+    @property
+    def per_second(self) -> float:
+        return self.requests / self.seconds
 
-def write_bodies(path: Path, bodies: Iterable[bytes]) -> Path:
-    path.write_bytes(b"\n".join(bodies))
-    return path
+
+def new_stamp() -> str:
+    """What an `@` in a body begins with, for the length of one load."""
+    return secrets.token_hex(4)
 
 
-def saturate(
-    port: int,
-    path: str,
-    bodies: Path,
-    seconds: int,
-    connections: int,
-    events: Path | None = None,
-    every: int = EVENTS_PER_BATCH,
-) -> Throughput:
-    """Closed loop. Batches of events are extra work, and count as requests only when they are all there is."""
-    script = [Path(__file__).with_name("load.lua"), f"http://127.0.0.1:{port}", "--", path, bodies]
-    command = [
-        "taskset",
-        "-c",
-        LOAD_CORE,
-        "wrk",
-        "-t1",
-        f"-c{connections}",
-        f"-d{seconds}s",
-        "--timeout",
-        "10s",
-        "-s",
-        *script,
-    ]
-    output = subprocess.check_output([*map(str, command), *([str(events), str(every)] if events else [])], text=True)
+def saturate(port: int, traffic: Traffic, seconds: int, connections: int = CONNECTIONS) -> Throughput:
+    streams = [stream for stream in traffic if stream]
+    places = [part for stream in streams for part in (stream.path, stream.file, stream.offset)]
+    found = _wrk("load.lua", port, seconds, connections, new_stamp(), EVENTS_PER_BATCH, *places)
+    for stream, offset in zip(streams, found["offsets"], strict=False):
+        stream.offset = offset
+    share = EVENTS_PER_BATCH / (EVENTS_PER_BATCH + 1) if traffic.events else 1
+    return Throughput(share * found["answers"], found["seconds"], found["p50"], found["p99"])
+
+
+def per_second(port: int, traffic: Traffic, seconds: int) -> float:
+    return saturate(port, traffic, seconds).per_second
+
+
+def repeat(port: int, requests: Path, seconds: int) -> float:
+    """Requests a second, going round a file of whole HTTP requests, each after a line with its length."""
+    found = _wrk("repeat.lua", port, seconds, CONNECTIONS, requests)
+    return found["answers"] / found["seconds"]
+
+
+def repeat_grpc(port: int, method: str, message: Path, reply_bytes: int, seconds: int) -> float:
+    """Requests a second, by h2load. A gRPC error has the status 200 but no message, so the replies' bytes are checked."""
+    options = ["-c1", f"-m{CONNECTIONS}", f"-D{seconds}", "-d", message, *GRPC_HEADERS]
+    output = _on_load_core("h2load", *options, f"http://127.0.0.1:{port}{method}")
+    answers, failed = map(int, re.search(r"(\d+) succeeded, (\d+) failed", output).groups())
+    if failed or not answers or int(re.search(r"\((\d+)\) data", output)[1]) < answers * reply_bytes:
+        raise RuntimeError(f"Requests failed:\n{output}")
+    return answers / seconds
+
+
+def _wrk(script: str, port: int, seconds: int, connections: int, *arguments: object) -> dict[str, Any]:
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s", "-s", script]
+    output = _on_load_core("wrk", *options, f"http://127.0.0.1:{port}", "--", *arguments)
     found = json.loads(output.splitlines()[-1])
-    assert not found["failed"], output
-    share = every / (every + 1) if events and every else 1
-    return Throughput(share * found["requests"] / found["seconds"], found["p50"], found["p99"])
+    if found["failed"] or not found["answers"]:
+        raise RuntimeError(f"Requests failed:\n{output}")
+    return found
+
+
+def _on_load_core(*command: object) -> str:
+    return subprocess.check_output(["taskset", "-c", *map(str, (LOAD_CORE, *command))], cwd=SCRIPTS, text=True)
 
 
 @contextmanager
@@ -68,56 +103,3 @@ def on_core(core: int) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, before)
-
-
-def paced(
-    port: int, path: str, bodies: Path, seconds: float, rate: float, events: Path | None = None, connections: int = 64
-) -> list[tuple[float, bytes]]:
-    """Open loop: the milliseconds from when each request was due until its reply, with the reply.
-
-    A request that finds every connection busy waits for one, and that counts towards its time.
-    """
-
-    def post(path: str, body: bytes) -> bytes:
-        head = (
-            f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-        )
-        return head.encode() + b"\r\n\r\n" + body
-
-    requests = [post(path, body) for body in bodies.read_bytes().split(b"\n")]
-    batches, run = events.read_bytes().split(b"\n") if events else [], time.time_ns()
-    idle = deque(socket.create_connection(("127.0.0.1", port)) for _ in range(connections))
-    busy, replies, total, sent, batches_sent = {}, [], int(seconds * rate), 0, 0
-    with on_core(LOAD_CORE):
-        start = time.perf_counter()
-        while sent < total or busy:
-            assert time.perf_counter() < start + 3 * seconds + 10, "the server cannot keep up"
-            while idle and sent < total and (due := start + sent / rate) <= time.perf_counter():
-                connection = idle.pop()
-                if batches and batches_sent < sent // EVENTS_PER_BATCH:
-                    batches_sent += 1
-                    body = batches[batches_sent % len(batches)].replace(b"@", b"%d-%d" % (run, batches_sent))
-                    connection.sendall(post("/events", body))
-                    busy[connection] = None, b""
-                else:
-                    connection.sendall(requests[sent % len(requests)])
-                    busy[connection], sent = (due, b""), sent + 1
-            wait = max(0, start + sent / rate - time.perf_counter()) if idle and sent < total else 0.1
-            for connection in select.select(busy, [], [], wait)[0]:
-                due, reply = busy.pop(connection)
-                reply += connection.recv(1 << 20)
-                head, _, body = reply.partition(b"\r\n\r\n")
-                if not body or len(body) < int(head.lower().split(b"content-length:")[1].split()[0]):
-                    busy[connection] = due, reply
-                    continue
-                idle.append(connection)
-                if due is not None:
-                    replies.append((1000 * (time.perf_counter() - due), reply))
-    for connection in idle:
-        connection.close()
-    return replies
-
-
-def percentiles(replies: list[tuple[float, bytes]]) -> list[float]:
-    """The median and the p99."""
-    return np.percentile([milliseconds for milliseconds, _ in replies], [50, 99]).tolist()

@@ -1,0 +1,112 @@
+"""What every section shares: a scratch folder, Redis, clickprior under watch, and taking turns."""
+
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import NamedTuple
+
+import numpy as np
+from benchmarks.serving import stores, world
+from benchmarks.serving.load import SERVER_CORE
+from prometheus_client.parser import text_string_to_metric_families
+from tests.support.processes import Redis, Server
+
+SETTLE_SECONDS = 0.1
+Turn = Callable[[int], float]
+"""Loads a server for so many seconds, and returns a figure."""
+
+
+class Pace(NamedTuple):
+    rounds: int
+    warm_up_seconds: int
+
+
+FULL, BRIEF = Pace(rounds=3, warm_up_seconds=4), Pace(rounds=1, warm_up_seconds=1)
+
+
+class Bench(ExitStack):
+    """A run that had a failed or degraded answer goes on to its end, and then fails."""
+
+    def __init__(self, pace: Pace, reuse_store: bool) -> None:
+        super().__init__()
+        self.pace, self.reuse_store, self.faults = pace, reuse_store, list[str]()
+        world.FOLDER.mkdir(parents=True, exist_ok=True)
+        self.scratch = Path(self.enter_context(TemporaryDirectory(dir=world.FOLDER, prefix="scratch-")))
+
+    @cached_property
+    def redis(self) -> Redis:
+        return self.enter_context(stores.restored(stores.backfilled(self.reuse_store) / "0.rdb", self.scratch))
+
+    @contextmanager
+    def server(
+        self, name: str, models: Path, *options: object, core: int | None = SERVER_CORE, may_shed: bool = False
+    ) -> Iterator[Server]:
+        """A new clickprior, on the one Redis unless `options` name a store."""
+        if not {"--redis-url", "--data-dir"} & set(options):
+            options = (*options, "--redis-url", self.redis.url)
+        folder = Path(mkdtemp(dir=self.scratch))
+        with Server(folder, "--model-store", models, *options, core=core) as server:
+            print(f"{name}: process {server.process.pid}", flush=True)
+            yield server
+            time.sleep(0.3)  # for every worker to report
+            for fault in _faults(server.http.get("/metrics").raise_for_status().text, may_shed):
+                self.fail(f"{name}: {fault}")
+        shutil.rmtree(folder)
+
+    def fail(self, fault: str) -> None:
+        print(f"FAILED. {fault}", flush=True)
+        self.faults.append(fault)
+
+    def finish(self) -> None:
+        if self.faults:
+            raise SystemExit("\n".join(["The run failed, so its figures do not count.", *self.faults]))
+
+    def take_turns(self, turns: Mapping[str, Turn], seconds: int) -> dict[str, np.ndarray]:
+        """Each one's figure in each round. The machine's speed drifts, so compare only figures of one round."""
+        figures = {name: np.empty(self.pace.rounds) for name in turns}
+        for number in range(self.pace.rounds):
+            for name, turn in turns.items():
+                time.sleep(SETTLE_SECONDS)
+                figures[name][number] = turn(seconds)
+        return figures
+
+
+def _faults(metrics: str, may_shed: bool) -> Iterator[str]:
+    samples = [sample for family in text_string_to_metric_families(metrics) for sample in family.samples]
+    if not any(sample.name == "clickprior_requests_total" and sample.value for sample in samples):
+        yield "the metrics show no requests"
+    for name, labels, count, *_ in samples:
+        if not count:
+            continue
+        if name == "clickprior_degraded_requests_total":
+            yield f"{count:,.0f} degraded answers"
+        elif name == "clickprior_events_total" and labels["outcome"] == "duplicate":
+            yield f"{count:,.0f} events were not new"
+        elif name == "clickprior_shed_requests_total" and not may_shed:
+            yield f"{count:,.0f} requests to {labels['route']} were shed"
+        elif name == "clickprior_requests_total" and labels["route"] in ("/score", "/events"):
+            if labels["status"] != "200" and not (may_shed and labels["status"] == "503"):
+                yield f"{count:,.0f} answers of {labels['status']} from {labels['route']}"
+
+
+def rate(figures: np.ndarray | float) -> str:
+    return f"{np.median(figures):,.0f}"
+
+
+def ratio(figures: np.ndarray, others: np.ndarray) -> str:
+    """The median of the rounds' own ratios."""
+    return f"{np.median(figures / others):.2f}×"
+
+
+def process_status(pid: int, field: str) -> int:
+    return int(re.search(rf"{field}\s*:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all the process's threads."""
+    return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid(3) makes it
