@@ -1,32 +1,45 @@
 """What every section shares: a scratch folder, Redis, clickprior under watch, and taking turns."""
 
+import argparse
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from benchmarks.serving import stores, world
-from benchmarks.serving.load import SERVER_CORE
+from benchmarks.serving.load import SERVER_CORE, Traffic, saturate
+from benchmarks.serving.workloads import Workload
 from prometheus_client.parser import text_string_to_metric_families
 from tests.support.processes import Redis, Server
 
 SETTLE_SECONDS = 0.1
-Turn = Callable[[int], float]
-"""Loads a server for so many seconds, and returns a figure."""
+LOADED = ("/score", "/events")
+Turn = Callable[[], float]
+"""Loads a server once, and returns a figure."""
 
 
 class Pace(NamedTuple):
-    rounds: int
-    warm_up_seconds: int
+    rounds: int = 3
+    round_seconds: int = 2
+    warm_up_seconds: int = 4
 
 
-FULL, BRIEF = Pace(rounds=3, warm_up_seconds=4), Pace(rounds=1, warm_up_seconds=1)
+BRIEF = Pace(rounds=1, round_seconds=1, warm_up_seconds=1)
+
+
+def parser(description: str, sections: Sequence[str], also: Sequence[str] = ()) -> argparse.ArgumentParser:
+    """`also` names parts of the sections, which can be chosen too."""
+    found = argparse.ArgumentParser(description=description)
+    found.add_argument("--only", nargs="+", choices=[*sections, *also], default=sections)
+    found.add_argument("--brief", action="store_true", help="just long enough to see that it works")
+    found.add_argument("--reuse-store", action="store_true", help="take the newest dump, whatever code laid it out")
+    return found
 
 
 class Bench(ExitStack):
@@ -58,6 +71,14 @@ class Bench(ExitStack):
                 self.fail(f"{name}: {fault}")
         shutil.rmtree(folder)
 
+    @contextmanager
+    def warm(self, workload: Workload, *options: object, **keywords: Any) -> Iterator[tuple[Server, Traffic]]:
+        """A new clickprior that has had the start of a workload, and the rest of it."""
+        traffic = workload.bodies.traffic()
+        with self.server(workload.title, workload.model_store(), *options, **keywords) as server:
+            saturate(server.port, traffic, self.pace.warm_up_seconds)
+            yield server, traffic
+
     def fail(self, fault: str) -> None:
         print(f"FAILED. {fault}", flush=True)
         self.faults.append(fault)
@@ -66,13 +87,13 @@ class Bench(ExitStack):
         if self.faults:
             raise SystemExit("\n".join(["The run failed, so its figures do not count.", *self.faults]))
 
-    def take_turns(self, turns: Mapping[str, Turn], seconds: int) -> dict[str, np.ndarray]:
+    def take_turns(self, turns: Mapping[str, Turn]) -> dict[str, np.ndarray]:
         """Each one's figure in each round. The machine's speed drifts, so compare only figures of one round."""
         figures = {name: np.empty(self.pace.rounds) for name in turns}
         for number in range(self.pace.rounds):
             for name, turn in turns.items():
                 time.sleep(SETTLE_SECONDS)
-                figures[name][number] = turn(seconds)
+                figures[name][number] = turn()
         return figures
 
 
@@ -80,6 +101,7 @@ def _faults(metrics: str, may_shed: bool) -> Iterator[str]:
     samples = [sample for family in text_string_to_metric_families(metrics) for sample in family.samples]
     if not any(sample.name == "clickprior_requests_total" and sample.value for sample in samples):
         yield "the metrics show no requests"
+    allowed = ("200", "503") if may_shed else ("200",)
     for name, labels, count, *_ in samples:
         if not count:
             continue
@@ -89,9 +111,15 @@ def _faults(metrics: str, may_shed: bool) -> Iterator[str]:
             yield f"{count:,.0f} events were not new"
         elif name == "clickprior_shed_requests_total" and not may_shed:
             yield f"{count:,.0f} requests to {labels['route']} were shed"
-        elif name == "clickprior_requests_total" and labels["route"] in ("/score", "/events"):
-            if labels["status"] != "200" and not (may_shed and labels["status"] == "503"):
-                yield f"{count:,.0f} answers of {labels['status']} from {labels['route']}"
+        elif name == "clickprior_requests_total" and labels["route"] in LOADED and labels["status"] not in allowed:
+            yield f"{count:,.0f} answers of {labels['status']} from {labels['route']}"
+
+
+def cpu_microseconds(pid: int, port: int, traffic: Traffic, seconds: int) -> float:
+    """A server's own CPU time for each request, with its event."""
+    before = cpu_seconds(pid)
+    requests = saturate(port, traffic, seconds).requests
+    return 1e6 * (cpu_seconds(pid) - before) / requests
 
 
 def rate(figures: np.ndarray | float) -> str:

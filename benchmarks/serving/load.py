@@ -73,7 +73,7 @@ def repeat(port: int, requests: Path, seconds: int) -> float:
 
 
 def repeat_grpc(port: int, method: str, message: Path, reply_bytes: int, seconds: int) -> float:
-    """Requests a second, by h2load. A gRPC error has the status 200 but no message, so the replies' bytes are checked."""
+    """Requests a second, by h2load. A gRPC error has the status 200 and no message, so bytes are counted too."""
     options = ["-c1", f"-m{CONNECTIONS}", f"-D{seconds}", "-d", message, *GRPC_HEADERS]
     output = _on_load_core("h2load", *options, f"http://127.0.0.1:{port}{method}")
     answers, failed = map(int, re.search(r"(\d+) succeeded, (\d+) failed", output).groups())

@@ -1,34 +1,46 @@
-"""clickprior on each workload."""
+"""clickprior on each workload, beside its peers and at its limits. Each section prints a table in Markdown."""
 
 import argparse
 
-from benchmarks.serving import load
-from benchmarks.serving.bench import BRIEF, FULL, Bench, cpu_seconds, rate
+from benchmarks.serving import comparisons, limits, peers, variants
+from benchmarks.serving.bench import BRIEF, Bench, Pace, parser
+from benchmarks.serving.peers import hand_built
 from benchmarks.serving.workloads import WORKLOADS
 
-from clickprior.cli import console
+SECTIONS = {
+    "latency": limits.latency,
+    "overload": limits.overload,
+    "events": limits.events,
+    "cluster": limits.cluster,
+    "variants": variants.variants,
+    "backbones": variants.backbones,
+}
+GROUPS = {"workloads": [*WORKLOADS], "bare": [*peers.BARE]}
+
+
+def arguments() -> argparse.Namespace:
+    found = parser(__doc__, [*GROUPS, *SECTIONS], also=[*WORKLOADS, *peers.BARE])
+    found.add_argument("--no-peers", action="store_true", help="clickprior alone, with its CPU for each request")
+    found.add_argument("--seconds", type=int, help="of a round, which can be made long enough to profile")
+    return found.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=[*WORKLOADS], default=[*WORKLOADS])
-    parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--brief", action="store_true", help="one round, and little warming up")
-    parser.add_argument("--seconds", type=int, default=2, help="of a round")
-    parser.add_argument("--reuse-store", action="store_true", help="take the newest dump, whatever code made it")
-    chosen = parser.parse_args()
-    with Bench(BRIEF if chosen.brief else FULL, chosen.reuse_store) as bench:
-        rows = []
-        for name in chosen.only:
-            workload = WORKLOADS[name]
-            traffic = workload.bodies.traffic()
-            with bench.server(name, workload.model_store()) as server:
-                load.saturate(server.port, traffic, bench.pace.warm_up_seconds)
-                before = cpu_seconds(server.process.pid)
-                found = load.saturate(server.port, traffic, bench.pace.rounds * chosen.seconds)
-                spent = cpu_seconds(server.process.pid) - before
-            rows.append([workload.title, rate(found.per_second), f"{1e6 * spent / found.requests:,.0f} µs"])
-        console.table(["Workload", "Requests a second", "CPU for a request"], rows)
+    chosen = arguments()
+    names = [name for given in chosen.only for name in GROUPS.get(given, [given])]
+    workloads, bare = ([name for name in names if name in group] for group in (WORKLOADS, peers.BARE))
+    pace = BRIEF if chosen.brief else Pace()
+    with Bench(pace._replace(round_seconds=chosen.seconds or pace.round_seconds), chosen.reuse_store) as bench:
+        if not chosen.no_peers:
+            hand_built_rates = comparisons.on_workloads(bench, workloads) if workloads else {}
+            rates = comparisons.with_bare_peers(bench, bare) if bare else {}
+            if "mix" in workloads and bare == [*peers.BARE] and not (chosen.brief or bench.faults):
+                comparisons.chart(rates | {hand_built.NAME: hand_built_rates["mix"]})
+        elif workloads:
+            comparisons.alone(bench, workloads)
+        for name in names:
+            if name in SECTIONS:
+                SECTIONS[name](bench)
         bench.finish()
 
 

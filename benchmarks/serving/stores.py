@@ -20,6 +20,10 @@ FORMAT_SOURCES = ["service/clickprior/store", "service/clickprior/counts", "serv
 THIRDS = [range(5461), range(5461, 10923), range(10923, 16384)]  # as `redis-cli --cluster create` deals the slots
 
 
+def format_sources() -> list[Path]:
+    return [path for folder in FORMAT_SOURCES for path in (ROOT / folder).rglob("*.py")]
+
+
 def kept_dumps(name: str, sources: list[Path], build: Callable[[Path], None], reuse: bool = False) -> Path:
     """Kept for as long as the code that lays them out is the same. With `reuse`, the newest of any code will do."""
     if reuse and (earlier := list(world.FOLDER.glob(f"stores/{name}-*"))):
@@ -41,8 +45,7 @@ def backfilled(reuse: bool = False, on_cluster: bool = False) -> Path:
             for number, node in enumerate(nodes):
                 save(node, folder / f"{number}.rdb")
 
-    sources = [path for folder in FORMAT_SOURCES for path in (ROOT / folder).rglob("*.py")]
-    return kept_dumps("cluster" if on_cluster else "clickprior", sources, build, reuse)
+    return kept_dumps("cluster" if on_cluster else "clickprior", format_sources(), build, reuse)
 
 
 def save(redis: Redis, dump: Path) -> None:

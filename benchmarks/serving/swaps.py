@@ -1,25 +1,28 @@
-"""Two workers under load while versions are swapped, and one worker at five times its capacity."""
+"""Two workers under a steady load while versions are swapped."""
 
 import json
 import os
 import shutil
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-from benchmarks.serving import load
-from benchmarks.serving.run import proc
-from benchmarks.serving.workload import Workload
+from benchmarks.serving import load, paced, world
+from benchmarks.serving.bench import BRIEF, Bench, Pace, parser, process_status
+from benchmarks.serving.workloads import WORKLOADS
 from tests.support.processes import Server, wait_until
 
 from clickprior.cli import console
 from clickprior.models.manifest import Manifest
 from clickprior.models.model_store import ModelStore, Pointer
 
-RATE = 400
+RATE, WORKERS, BODIES = 400, 2, 400
+SLICE_SECONDS, STEADY_SECONDS = 2, 16
+SMALL_SWAPS, LARGE_SWAPS, LARGE_MEGABYTES = 20, 8, 500
+USERS_TABLE = "table.viewer.ids.offsets.weight.npy"
+HEADERS = ["Phase", "Requests", "Failed", "Wrong version", "Degraded", "p99", "Over the steady one", "Slowest swap"]
 
 
 def copy_version(source: Path, target: Path, megabytes: int = 0) -> None:
@@ -27,90 +30,107 @@ def copy_version(source: Path, target: Path, megabytes: int = 0) -> None:
     (version,) = ModelStore(str(source)).versions()
     shutil.copytree(source / version, target)
     if megabytes:
-        table = np.load(path := target / "table.viewer.ids.offsets.weight.npy")
+        table = np.load(path := target / USERS_TABLE)
         np.save(path, np.resize(table, (megabytes * 2**20 // table[0].nbytes, table.shape[1])))
         Manifest.parse((target / "manifest.json").read_bytes()).write(target)
 
 
+def swap(models: Path, log: Path, versions: list[str]) -> list[float]:
+    """How long it took, each time, until all the workers had said that they serve the new version."""
+    seconds = []
+    for version in versions:
+        wanted, started = log.read_text().count("Serving version") + WORKERS, time.perf_counter()
+        ModelStore(str(models)).point(Pointer(live=version))
+        wait_until(lambda wanted=wanted: log.read_text().count("Serving version") >= wanted)
+        seconds.append(time.perf_counter() - started)
+    return seconds
+
+
+def fixed_requests(file: Path) -> load.Traffic:
+    """A few, at one time and without events, so that a version always gives each the same scores."""
+    with WORKLOADS["catalogue"].bodies.traffic().requests.file.open("rb") as source:
+        bodies = [json.loads(next(source)) | {"timestamp": world.TRAINED.end_time} for _ in range(BODIES)]
+    file.write_text("".join(json.dumps(body, separators=(",", ":")) + "\n" for body in bodies))
+    return load.Traffic(load.Stream("/score", file))
+
+
 def resources(server: Server) -> str:
     workers = server.workers()
-    megabytes, threads = (sum(proc(pid, "status", field) for pid in workers) for field in ("RssAnon", "Threads"))
+    kilobytes, threads = (sum(process_status(pid, field) for pid in workers) for field in ("RssAnon", "Threads"))
     descriptors = sum(len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in workers)
-    return f"{megabytes // 1024} MB, {threads} threads, {descriptors} descriptors"
+    return f"{kilobytes // 1024} MB, {threads} threads, {descriptors} descriptors"
+
+
+def mapped_users_tables(server: Server, version: str) -> int:
+    lines = (line for pid in server.workers() for line in Path(f"/proc/{pid}/maps").read_text().splitlines())
+    return len({line.split()[4] for line in lines if version in line and USERS_TABLE in line})
+
+
+class Swapping:
+    """Versions whose names begin with one letter give the same scores."""
+
+    def __init__(self, bench: Bench, server: Server, models: Path) -> None:
+        self._bench, self._server, self._models = bench, server, models
+        self._traffic = fixed_requests(bench.scratch / "fixed.jsonl")
+        # In a thread, it would hold the sender up.
+        self._swapper = bench.enter_context(ProcessPoolExecutor(1, get_context("fork")))
+        self._known_scores, self._steady_p99, self.rows = {}, None, []
+        for version in "ba":
+            self._swapper.submit(swap, models, server.log, [version]).result()
+            self._known_scores[version] = np.array([json.loads(reply.body)["scores"] for reply in self._send()])
+
+    def phase(self, name: str, versions: list[str], least_seconds: int = 0) -> None:
+        """The first phase is the steady one. The others end with the slice in which their last swap does."""
+        swapping, replies = self._swapper.submit(swap, self._models, self._server.log, versions), []
+        while not swapping.done() or len(replies) < max(least_seconds * RATE, 1):
+            replies += self._send()
+        answers = [json.loads(reply.body) for reply in replies if reply.status == 200]
+        degraded = sum(answer["degraded"] for answer in answers)
+        wrong = sum(not answer["degraded"] and not self._is_its_own(answer) for answer in answers)
+        if wrong:
+            self._bench.fail(f"{name}: {wrong:,} answers had another version's scores")
+        _, p99 = paced.p50_and_p99(replies)
+        self._steady_p99 = self._steady_p99 or p99
+        counts = (f"{count:,}" for count in (len(replies), len(replies) - len(answers), wrong, degraded))
+        seconds = swapping.result()
+        swaps = [f"{p99 / self._steady_p99:.2f}×", f"{max(seconds):.1f} s"] if seconds else ["", ""]
+        self.rows.append([name, *counts, f"{p99:.1f} ms", *swaps, resources(self._server)])
+
+    def _send(self) -> list[paced.Reply]:
+        return paced.send(self._server.port, self._traffic, SLICE_SECONDS, RATE)
+
+    def _is_its_own(self, answer: dict) -> bool:
+        """Its scores are nearer to some that its version gave than to any that the other did."""
+        gaps = {
+            name: np.abs(known[:, :8] - answer["scores"][:8]).sum(axis=1).min()
+            for name, known in self._known_scores.items()
+        }
+        return min(gaps, key=gaps.get) == answer["model_version"][0]
 
 
 def main() -> None:
-    with TemporaryDirectory(dir=Path.cwd() / ".benchmarks") as scratch, ThreadPoolExecutor(1) as pool:
-        work, models, table = Workload(Path(scratch)), ModelStore(f"{scratch}/models"), []
-        for name, int8, megabytes in [("a", None, 0), ("b", False, 0), *((f"large{n}", None, 500) for n in range(4))]:
-            copy_version(work.model_store(int8=int8), Path(models.url, name), megabytes)
-        fixed = work.requests(100).read_bytes().split(b"\n")[:500]
-        bodies = load.write_bodies(work.scratch / "fixed", (body[:-1] + b',"timestamp":1767225600}' for body in fixed))
-        models.point(Pointer(live="a"))
+    chosen = parser(__doc__, ["small", "large"]).parse_args()
+    small = ["b", "a"] * (1 if chosen.brief else SMALL_SWAPS // 2)
+    large = [f"a-large{number}" for number in range(2 if chosen.brief else LARGE_SWAPS) if "large" in chosen.only]
+    with Bench(BRIEF if chosen.brief else Pace(), chosen.reuse_store) as bench:
+        models = bench.scratch / "models"
+        copy_version(world.model_store(), models / "a")
+        copy_version(world.model_store(int8=False), models / "b")
+        for version in large:
+            copy_version(world.model_store(), models / version, LARGE_MEGABYTES)
+        ModelStore(str(models)).point(Pointer(live="a"))
         os.sync()  # or writing these copies back would disturb the first phase
-        with work.redis() as redis:
-            with work.server(redis, Path(models.url), "--workers", "2", core=None) as server:
-                own: dict[str, set[float]] = {}
-
-                def swap(versions: list[str]) -> list[float]:
-                    """How long it took, each time, until both workers had said that they serve the new version."""
-                    seconds = []
-                    for version in versions:
-                        said, started = server.log.read_text().count("Serving version"), time.perf_counter()
-                        models.point(Pointer(live=version))
-                        wait_until(lambda: server.log.read_text().count("Serving version") >= said + 2)  # noqa: B023
-                        seconds.append(time.perf_counter() - started)
-                    return seconds
-
-                def phase(name: str, versions: list[str], check: Callable[[dict], bool]) -> None:
-                    swapping, replies = pool.submit(swap, versions), []
-                    while not swapping.done() or len(replies) < (10 if versions else 60) * RATE:
-                        replies += load.paced(server.port, "/score", bodies, 2, RATE)
-                    follow = f"{max(swapping.result()):.1f} s" if versions else ""
-                    answers = [json.loads(reply.partition(b"\r\n\r\n")[2]) for _, reply in replies]
-                    good = [answer for answer in answers if "scores" in answer]
-                    wrong = sum(not answer["degraded"] and not check(answer) for answer in good)
-                    counts = [len(answers), len(answers) - len(good), wrong, sum(a["degraded"] for a in good)]
-                    p99 = f"{load.percentiles(replies)[1]:.1f} ms"
-                    table.append([name, *(f"{n:,}" for n in counts), p99, follow, resources(server)])
-
-                for version in "ba":
-                    swap([version])
-                    replies = [reply for _, reply in load.paced(server.port, "/score", bodies, 3, RATE)]
-                    own[version] = np.unique(
-                        [json.loads(r.partition(b"\r\n\r\n")[2])["scores"][:8] for r in replies], axis=0
-                    )
-
-                def belongs(answer: dict) -> bool:
-                    """Its scores are nearer to some that its version gave than to any that the other did."""
-                    gaps = {
-                        version: np.abs(known - answer["scores"][:8]).sum(axis=1).min()
-                        for version, known in own.items()
-                    }
-                    return min(gaps, key=gaps.get) == answer["model_version"].replace("large", "a")[0]
-
-                phase("Steady", [], belongs)
-                phase("The first 100 swaps", ["b", "a"] * 50, belongs)
-                phase("The next 100 swaps", ["b", "a"] * 50, belongs)
-                phase("4 swaps of 500 MB", [f"large{n}" for n in range(4)], belongs)
-                maps = [Path(f"/proc/{pid}/maps").read_text() for pid in server.workers()]
-                shared = {
-                    line.split()[4]
-                    for text in maps
-                    for line in text.splitlines()
-                    if "large3" in line and "viewer.ids.offsets" in line
-                }
-            headers = ["Phase", "Requests", "Failed", "Wrong version", "Degraded", "p99", "Slowest swap"]
-            console.table([*headers, "Both workers afterwards"], table)
-            print(f"The two workers map {len(shared)} file for the users' table.")
-            with work.server(redis, work.model_store()) as server:
-                capacity = load.saturate(server.port, "/score", bodies, 3, 32).per_second
-                replies = load.paced(server.port, "/score", bodies, 5, 5 * capacity, connections=900)
-            for status in (b"200", b"503"):
-                if chosen := [pair for pair in replies if pair[1][9:12] == status]:
-                    median, p99 = load.percentiles(chosen)
-                    print(f"At {5 * capacity:,.0f} a second, {status.decode()}: {len(chosen):,}", end=", ")
-                    print(f"median {median:.0f} ms, p99 {p99:.0f} ms")
+        with bench.server("Swapping", models, "--workers", WORKERS, core=None) as server:
+            swapping = Swapping(bench, server, models)
+            swapping.phase("Steady", [], SLICE_SECONDS if chosen.brief else STEADY_SECONDS)
+            if "small" in chosen.only:
+                swapping.phase(f"The first {len(small)} swaps", small)
+                swapping.phase(f"The next {len(small)} swaps", small)
+            if large:
+                swapping.phase(f"{len(large)} swaps of {LARGE_MEGABYTES} MB", large)
+                print(f"The workers map {mapped_users_tables(server, large[-1])} file for the users' table.")
+        console.table([*HEADERS, "Both workers afterwards"], swapping.rows)
+        bench.finish()
 
 
 if __name__ == "__main__":

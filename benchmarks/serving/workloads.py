@@ -33,8 +33,8 @@ class Bodies:
     viewers: World = world.TRAINED
     """Users come as often as they do in this world's log, so those with long histories come most."""
     bids: bool = False
-    inline: bool = False
     new_ad_share: float = 0.0
+    """A new ad comes inline, with all its attributes."""
     new_users: bool = False
     ads: int = 100
     requests: int = 300_000
@@ -69,14 +69,12 @@ class Bodies:
         numbers = draws.arr.unique(maintain_order=True).list.head(self.ads).explode()
         ads = world.ads()[numbers].rename({"ad_id": "id"})
         is_new = pl.Series(random.random(len(ads)) < self.new_ad_share)
-        ads = ads.with_columns(
-            id=pl.when(is_new).then(pl.format("a@-{}", pl.int_range(pl.len()) % 9973)).otherwise("id")
-        )
+        new_id = pl.format("a@-{}", pl.int_range(pl.len()) % 9973)  # differs within a request
+        ads = ads.with_columns(id=pl.when(is_new).then(new_id).otherwise("id"))
         if self.bids:
             ads = ads.with_columns(bid=world.bids(random, len(ads)))
-        whole = pl.Series(np.full(len(ads), True)) if self.inline else is_new
         short = _objects(ads["id", "bid"]) if self.bids else '"' + ads["id"] + '"'
-        return short.scatter(whole.arg_true(), _objects(ads.filter(whole)))
+        return short.scatter(is_new.arg_true(), _objects(ads.filter(is_new)))
 
 
 def _objects(rows: pl.DataFrame) -> pl.Series:
@@ -98,9 +96,11 @@ class Workload:
     bodies: Bodies
     reads_bid: bool = False
     """Whether the model has the bid as a `[pair]` field."""
+    backbone: str = "deepfm"
+    int8: bool | None = None
 
     def model_store(self) -> Path:
-        return world.model_store(reads_bid=self.reads_bid)
+        return world.model_store(self.backbone, self.reads_bid, self.int8)
 
 
 _SMALL = evenly(world.TRAINED.ads)

@@ -1,28 +1,28 @@
-"""Start a peer on one core, check its answers, and stop it."""
+"""Start a peer on the server's core, check its answers, and stop it."""
 
-import contextlib
 import os
 import signal
-import socket
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from importlib import metadata
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import httpx
 import numpy as np
 from benchmarks.environments import python_for
+from benchmarks.serving.load import SERVER_CORE
+from tests.support.processes import Process, free_port, wait_until
 
 from .network import random_ids
+from .routes import Ports, Route
 from .servers import scorer
 
 HERE = Path(__file__).resolve().parent
-START_SECONDS = 120
-STOP_SECONDS = 5
+START_SECONDS, STOP_SECONDS = 120, 5
 SETTINGS = {
     "ORT_DISABLE_TELEMETRY": "1",
     "BENTOML_DO_NOT_TRACK": "True",
@@ -32,86 +32,62 @@ SETTINGS = {
 }
 
 
+class Running(NamedTuple):
+    ports: Ports
+    pid: int
+
+
+@contextmanager
+def started(python: Path, module: str, answers: Callable[[Ports], object], **variables: object) -> Iterator[Running]:
+    """Run a module of `servers/`, and wait until `answers` raises no HTTP error."""
+    ports = Ports(free_port(), free_port())
+    with TemporaryDirectory() as scratch:
+        own = {"HOME": scratch, "TMPDIR": scratch, "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+        own |= {"PEER_PORT": ports.http, "PEER_GRPC_PORT": ports.grpc, **variables}
+        environment = SETTINGS | {name: str(value) for name, value in own.items()}
+        with Process([python, "-m", module], Path(scratch, "log"), scratch, SERVER_CORE, environment) as server:
+
+            def is_ready() -> bool:
+                if server.process.poll() is not None:
+                    raise RuntimeError(f"{module} ended")
+                return answers(ports) is not None
+
+            try:
+                wait_until(is_ready, START_SECONDS, errors=(httpx.HTTPError,))
+                yield Running(ports, server.process.pid)
+            except Exception as error:
+                error.add_note(f"The log of {module}:\n{server.log.read_text()[-2000:]}")
+                raise
+            finally:
+                server.process.send_signal(signal.SIGINT)  # so that it ends any workers outside its group
+                with suppress(subprocess.TimeoutExpired):
+                    server.process.wait(STOP_SECONDS)
+
+
 @dataclass(frozen=True)
 class Peer:
-    """A server that takes `body(ids)` as an `application/json` POST to `path`."""
-
     name: str
-    package: str
     module: str
-    """The module in `servers/` that runs it, given the `PEER_*` environment variables."""
-    path: str
-    body: Callable[[np.ndarray], bytes]
-    scores: Callable[[bytes], list[float]]
+    package: str | None
+    """Names its requirements. Without one it runs in clickprior's environment."""
+    routes: list[Route]
     batching: bool = False
-    runs_network: bool = True
-    """False for the empty route, which runs in clickprior's own environment."""
 
-    @property
-    def version(self) -> str:
-        if not self.runs_network:
-            return metadata.version(self.package)
-        pins = dict(line.split("==") for line in self._requirements.read_text().split())
-        return pins[self.package]
+    def with_batching(self) -> "Peer":
+        return replace(self, name=f"{self.name} with batching", batching=True)
 
-    @property
-    def _requirements(self) -> Path:
-        return HERE / "requirements" / f"{self.package}.txt"
+    def python(self) -> Path:
+        if not self.package:
+            return Path(sys.executable)
+        return python_for(self.package, HERE / "requirements" / f"{self.package}.txt")
 
-    @contextlib.contextmanager
-    def serve(self, network: Path, port: int, core: int) -> Iterator[None]:
-        """Serve on 127.0.0.1:`port`, with every process on `core`, for the length of the block."""
-        python = python_for(self.package, self._requirements) if self.runs_network else Path(sys.executable)
-        socket.create_server((scorer.HOST, port)).close()  # Fail now if another server has the port.
-        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
-            process = subprocess.Popen(
-                ["taskset", "--cpu-list", str(core), python, "-m", self.module],
-                cwd=scratch,
-                env={
-                    **os.environ,
-                    **SETTINGS,
-                    "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}",
-                    "HOME": scratch,
-                    "TMPDIR": scratch,
-                    "PEER_NETWORK": str(network.resolve()),
-                    "PEER_PORT": str(port),
-                    "PEER_BATCHING": str(int(self.batching)),
-                },
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-            try:
-                ids = random_ids(np.random.default_rng(0), 100)
-                reply = self._first_reply(process, port, ids)
-                if reply is None:
-                    log.seek(0)
-                    raise RuntimeError(f"{self.name} did not answer on port {port}:\n{log.read()[-4000:]}")
-                if self.runs_network:
-                    expected = scorer.load(str(network))(ids)
-                    np.testing.assert_allclose(self.scores(reply), expected, atol=1e-5, err_msg=self.name)
-                yield
-            finally:
-                _stop(process)
-
-    def _first_reply(self, process: subprocess.Popen[bytes], port: int, ids: np.ndarray) -> bytes | None:
-        deadline = time.monotonic() + START_SECONDS
-        with httpx.Client(headers={"content-type": "application/json"}, trust_env=False) as client:
-            while process.poll() is None and time.monotonic() < deadline:
-                with contextlib.suppress(httpx.TransportError):
-                    reply = client.post(f"http://{scorer.HOST}:{port}{self.path}", content=self.body(ids))
-                    if reply.is_success:
-                        return reply.content
-                time.sleep(0.2)
-        return None
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Interrupt the server, so that it can end workers outside its group, then kill what is left."""
-    process.send_signal(signal.SIGINT)
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(STOP_SECONDS)
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+    @contextmanager
+    def serve(self, network: Path) -> Iterator[Running]:
+        """Every route must give the network's own scores."""
+        ids = random_ids(np.random.default_rng(0))
+        variables = {"PEER_NETWORK": network, "PEER_BATCHING": int(self.batching)}
+        with started(self.python(), self.module, lambda ports: self.routes[0].ask(ports, ids), **variables) as running:
+            expected = scorer.load(str(network))(ids)
+            for route in self.routes:
+                np.testing.assert_allclose(route.ask(running.ports, ids), expected, atol=1e-5, err_msg=route.name)
+            yield running

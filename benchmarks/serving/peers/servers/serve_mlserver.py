@@ -32,7 +32,7 @@ if __name__ == "__main__":
     server = {
         "host": scorer.HOST,
         "http_port": int(os.environ["PEER_PORT"]),
-        "grpc_port": 0,  # gRPC cannot be turned off: any free port.
+        "grpc_port": int(os.environ["PEER_GRPC_PORT"]),
         "parallel_workers": 0,  # On one core, a worker process only adds a hop.
         "debug": False,  # Also turns off the access log.
         "metrics_endpoint": None,

@@ -1,4 +1,4 @@
-"""PyTriton: Triton's HTTP server in front of a Python function."""
+"""PyTriton: Triton's HTTP and gRPC servers in front of a Python function."""
 
 import os
 import sysconfig
@@ -25,7 +25,8 @@ if __name__ == "__main__":
         http_address=scorer.HOST,
         http_port=int(os.environ["PEER_PORT"]),
         http_thread_count=1,
-        allow_grpc=False,
+        grpc_address=scorer.HOST,
+        grpc_port=int(os.environ["PEER_GRPC_PORT"]),
         allow_metrics=False,
     )
     # Triton always merges the requests that are already queued; with a delay it also waits for more.

@@ -1,0 +1,70 @@
+"""One worker's tail, its behaviour past its capacity, its intake of events, and what a Cluster costs it."""
+
+from functools import partial
+
+import numpy as np
+from benchmarks.serving import load, paced, stores
+from benchmarks.serving.bench import Bench, cpu_microseconds, rate, ratio
+from benchmarks.serving.workloads import WORKLOADS
+
+from clickprior.cli import console
+
+OVERLOAD, OVERLOAD_CONNECTIONS = 5, 900
+PACED_HEADERS = ["Offered a second", "Answers", "Median", "p99", "The sender's own lateness, p99"]
+
+
+def latency(bench: Bench) -> None:
+    rows = []
+    for workload in (WORKLOADS["mix"], WORKLOADS["catalogue"]):
+        with bench.warm(workload) as (server, traffic):
+            offered = load.per_second(server.port, traffic, bench.pace.round_seconds) / 2
+            for case, sent in (("with events", traffic), ("without", traffic.without_events())):
+                seconds = bench.pace.round_seconds * (bench.pace.rounds if sent.events else 1)
+                replies = paced.send(server.port, sent, seconds, offered)
+                rows.append([f"{workload.title}, {case}", *_cells(offered, replies)])
+    console.table(["At half the maximum", *PACED_HEADERS], rows)
+
+
+def overload(bench: Bench) -> None:
+    with bench.warm(WORKLOADS["mix"], may_shed=True) as (server, traffic):
+        offered = OVERLOAD * load.per_second(server.port, traffic, bench.pace.round_seconds)
+        replies = paced.send(server.port, traffic, 2 * bench.pace.round_seconds, offered, OVERLOAD_CONNECTIONS)
+    groups = {"Admitted": 200, "Refused with a 503": 503}
+    chosen = {name: [reply for reply in replies if reply.status == status] for name, status in groups.items()}
+    rows = [[name, *_cells(offered, own)] for name, own in chosen.items() if own]
+    console.table(["At five times the maximum", *PACED_HEADERS], rows)
+
+
+def events(bench: Bench) -> None:
+    rows, seconds = [], bench.pace.round_seconds
+    for workload in (WORKLOADS["mix"], WORKLOADS["catalogue"]):
+        with bench.warm(workload) as (server, traffic):
+            batches = load.Traffic(traffic.events)
+            turns = {
+                "batches": partial(load.per_second, server.port, batches, seconds),
+                "CPU": partial(cpu_microseconds, server.process.pid, server.port, batches, 1),
+            }
+            found = bench.take_turns(turns)
+        each_event = np.median(found["CPU"]) / load.EVENTS_PER_BATCH
+        rows.append([workload.title, rate(found["batches"] * load.EVENTS_PER_BATCH), f"{each_event:.1f} µs"])
+    console.table(["`/events` alone, in batches of 100", "Events a second", "The worker's CPU for each"], rows)
+
+
+def cluster(bench: Bench) -> None:
+    rows, dumps = [], stores.backfilled(bench.reuse_store, on_cluster=True)
+    with stores.restored_cluster(dumps, bench.scratch) as nodes:
+        for workload in (WORKLOADS["mix"], WORKLOADS["catalogue"]):
+            with bench.warm(workload) as single, bench.warm(workload, "--redis-url", nodes[0].url) as sharded:
+                turns = {
+                    name: partial(cpu_microseconds, server.process.pid, server.port, traffic, bench.pace.round_seconds)
+                    for name, (server, traffic) in {"one": single, "three": sharded}.items()
+                }
+                one, three = bench.take_turns(turns).values()
+            rows.append([workload.title, f"{rate(one)} µs", f"{rate(three)} µs", ratio(three, one)])
+    console.table(["A worker's CPU for each request", "One Redis", "A Cluster of three", "Ratio"], rows)
+
+
+def _cells(offered: float, replies: list[paced.Reply]) -> list[str]:
+    lateness = np.percentile([reply.late_milliseconds for reply in replies], 99)
+    times = (f"{milliseconds:.1f} ms" for milliseconds in (*paced.p50_and_p99(replies), lateness))
+    return [rate(offered), f"{len(replies):,}", *times]
