@@ -1,6 +1,7 @@
 """What every section shares: a scratch folder, Redis, clickprior under watch, and taking turns."""
 
 import argparse
+import os
 import re
 import shutil
 import time
@@ -13,12 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from benchmarks.serving import stores, world
-from benchmarks.serving.load import SERVER_CORE, Traffic, saturate
+from benchmarks.serving.load import LOAD_CORE, SERVER_CORE, Traffic, saturate
 from benchmarks.serving.workloads import Workload
 from prometheus_client.parser import text_string_to_metric_families
 from tests.support.processes import Redis, Server
 
 SETTLE_SECONDS = 0.1
+NOTABLY_IDLE = 0.1
 LOADED = ("/score", "/events")
 Turn = Callable[[], float]
 """Loads a server once, and returns a figure."""
@@ -88,13 +90,30 @@ class Bench(ExitStack):
             raise SystemExit("\n".join(["The run failed, so its figures do not count.", *self.faults]))
 
     def take_turns(self, turns: Mapping[str, Turn]) -> dict[str, np.ndarray]:
-        """Each one's figure in each round. The machine's speed drifts, so compare only figures of one round."""
+        """Each one's figure in each round. The machine's speed drifts, so compare only figures of one round.
+
+        It says so if a server's core was left idle, since something else then set the pace.
+        """
         figures = {name: np.empty(self.pace.rounds) for name in turns}
+        idle = {name: np.empty((self.pace.rounds, 2)) for name in turns}
         for number in range(self.pace.rounds):
             for name, turn in turns.items():
                 time.sleep(SETTLE_SECONDS)
+                before, started = _idle_seconds(), time.perf_counter()
                 figures[name][number] = turn()
+                idle[name][number] = (_idle_seconds() - before) / (time.perf_counter() - started)
+        for name, shares in idle.items():
+            server_idle, load_idle = np.median(shares, axis=0)
+            if server_idle > NOTABLY_IDLE:
+                print(f"{name}: the server's core was {server_idle:.0%} idle, and the load's {load_idle:.0%}.")
         return figures
+
+
+def _idle_seconds() -> np.ndarray:
+    """Of the server's core and the load's, waits for the disk included."""
+    cores = {name: ticks for name, *ticks in map(str.split, Path("/proc/stat").read_text().splitlines())}
+    idle_ticks = [sum(map(int, cores[f"cpu{core}"][3:5])) for core in (SERVER_CORE, LOAD_CORE)]
+    return np.array(idle_ticks) / os.sysconf("SC_CLK_TCK")
 
 
 def _faults(metrics: str, may_shed: bool) -> Iterator[str]:

@@ -62,17 +62,17 @@ def with_bare_peers(bench: Bench, names: Sequence[str]) -> dict[str, float]:
     with bench.warm(WORKLOADS["mix"]) as (server, traffic):
         our_turn = partial(load.per_second, server.port, traffic, BARE_ROUND_SECONDS)
         for peer in map(peers.BARE.get, names):
-            cells = {route.name: [] for route in peer.routes}
+            cells = {_title(peer, route): [] for route in peer.routes}
             for precision in PRECISIONS:
                 with peer.serve(network(precision)) as running:
-                    turns = {route.name: _warm_turn(bench, running, route) for route in peer.routes}
+                    turns = {_title(peer, route): _warm_turn(bench, running, route) for route in peer.routes}
                     rates = bench.take_turns({OURS: our_turn} | turns)
                 our_rates += list(ours := rates.pop(OURS))
                 for name, theirs in rates.items():
                     cells[name] += [rate(theirs), ratio(ours, theirs)]
                 if not peer.batching:
                     best[f"{peer.name}, {precision}"] = max(map(np.median, rates.values()))
-            rows += [[_title(peer, route), *cells[route.name]] for route in peer.routes]
+            rows += [[title, *own] for title, own in cells.items()]
     console.table(["Requests a second", *(cell for name in PRECISIONS for cell in (name, f"{OURS} over it"))], rows)
     print(f"Beside them, clickprior served {rate(np.array(our_rates))} requests a second of the production mix.")
     return {OURS: float(np.median(our_rates)), **best}

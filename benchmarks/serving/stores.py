@@ -14,9 +14,12 @@ from tests.support.processes import ROOT, Redis, cluster, program, wait_until
 
 from clickprior.settings import Settings
 from clickprior_training.backfill import backfill
+from clickprior_training.history.updating import update
+from clickprior_training.progress import quiet
 
 OPTIONS = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["redis"]["command"][1:]
 FORMAT_SOURCES = ["service/clickprior/store", "service/clickprior/counts", "service/clickprior/attributes"]
+HISTORY_SOURCES = "training/clickprior_training/history"
 THIRDS = [range(5461), range(5461, 10923), range(10923, 16384)]  # as `redis-cli --cluster create` deals the slots
 
 
@@ -32,6 +35,15 @@ def kept_dumps(name: str, sources: list[Path], build: Callable[[Path], None], re
     return world.kept(f"stores/{name}-{digest}", build)
 
 
+def _history(reuse: bool) -> Path:
+    """A data folder that has imported the log, which is the slower half of a backfill."""
+
+    def build(folder: Path) -> None:
+        update(Settings(data_dir=folder, redis_url=None, event_log=None), world.store_config(), quiet, None)
+
+    return kept_dumps("history", [*(ROOT / HISTORY_SOURCES).glob("*.py")], build, reuse)
+
+
 def backfilled(reuse: bool = False, on_cluster: bool = False) -> Path:
     """A folder with a dump for each node."""
 
@@ -41,7 +53,8 @@ def backfilled(reuse: bool = False, on_cluster: bool = False) -> Path:
             nodes = stack.enter_context(cluster(scratch)) if on_cluster else [stack.enter_context(Redis(scratch))]
             for node in nodes:  # so that a busy machine does not break the Cluster up
                 node.client.config_set("cluster-node-timeout", 60_000)
-            backfill(world.store_config(), Settings(data_dir=scratch / "data", redis_url=nodes[0].url, event_log=None))
+            data_dir = shutil.copytree(_history(reuse), scratch / "data")
+            backfill(world.store_config(), Settings(data_dir=data_dir, redis_url=nodes[0].url, event_log=None))
             for number, node in enumerate(nodes):
                 save(node, folder / f"{number}.rdb")
 

@@ -1,5 +1,6 @@
 """The DeepFM that the peers serve: encoded ids in, probabilities out, random weights."""
 
+import logging
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -78,6 +79,7 @@ def _quantise(source: Path, target: Path, sizes: Sequence[int]) -> None:
 
     layers = [node.name for node in onnx.load(source).graph.node if node.op_type in ("Gemm", "Relu")]
     feeds = iter([{"ids": np.random.default_rng(0).integers(sizes, size=(4096, len(sizes)))}])
+    logging.disable(logging.WARNING)  # it advises a step that this graph does not need
     quantization.quantize_static(
         source,
         target,
@@ -89,3 +91,4 @@ def _quantise(source: Path, target: Path, sizes: Sequence[int]) -> None:
         reduce_range=True,
         activation_type=quantization.QuantType.QUInt8,
     )
+    logging.disable(logging.NOTSET)

@@ -1,4 +1,4 @@
-"""One connection to Redis that all requests share. With redis-py in its place, packing commands is the largest cost."""
+"""One connection to Redis that all requests share. hiredis packs the commands and parses the replies."""
 
 import asyncio
 from collections import deque
