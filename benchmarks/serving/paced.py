@@ -5,6 +5,7 @@ import os
 import select
 import socket
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from benchmarks.serving.load import EVENTS_PER_BATCH, LOAD_CORE, Stream, Traffic, new_stamp, on_core
 
+ACCEPT_SECONDS = 0.0005
+"""Allowed for the server to take up each connection, before anything is timed."""
 LENGTH_HEADER = b"\r\ncontent-length:"
 
 
@@ -50,6 +53,7 @@ def send(port: int, traffic: Traffic, seconds: float, rate: float, connections: 
         for connection in sockets:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             poller.register(connection, select.EPOLLIN)
+        time.sleep(connections * ACCEPT_SECONDS)
         stack.enter_context(on_core(LOAD_CORE))
         stack.callback(gc.enable)
         gc.disable()
@@ -87,12 +91,12 @@ def _exchange(
     plan: list[Planned], sockets: dict[int, socket.socket], poller: select.epoll
 ) -> tuple[list[float], list[float], list[bytes]]:
     """When each request was sent and answered, in seconds from the start, and its reply."""
-    total, idle, waiting, following = len(plan), list(sockets), dict[int, int](), 0
+    total, idle, waiting, following = len(plan), deque(sockets), dict[int, int](), 0
     sent_at, answered_at, texts = [0.0] * total, [0.0] * total, [b""] * total
     clock, start, give_up = time.perf_counter, time.perf_counter(), 3 * plan[-1].due_seconds + 10
     while following < total or waiting:
         while idle and following < total and plan[following].due_seconds <= (now := clock() - start):
-            descriptor = idle.pop()
+            descriptor = idle.popleft()
             sockets[descriptor].sendall(plan[following].text)
             waiting[descriptor], sent_at[following] = following, now
             following += 1
