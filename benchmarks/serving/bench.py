@@ -31,6 +31,10 @@ class Pace(NamedTuple):
     round_seconds: int = 2
     warm_up_seconds: int = 4
 
+    @property
+    def all_seconds(self) -> int:
+        return self.rounds * self.round_seconds
+
 
 BRIEF = Pace(rounds=1, round_seconds=1, warm_up_seconds=1)
 
@@ -134,11 +138,16 @@ def _faults(metrics: str, may_shed: bool) -> Iterator[str]:
             yield f"{count:,.0f} answers of {labels['status']} from {labels['route']}"
 
 
-def cpu_microseconds(pid: int, port: int, traffic: Traffic, seconds: int) -> float:
-    """A server's own CPU time for each request, with its event."""
-    before = cpu_seconds(pid)
-    requests = saturate(port, traffic, seconds).requests
-    return 1e6 * (cpu_seconds(pid) - before) / requests
+class Cost(NamedTuple):
+    per_second: float
+    cpu_microseconds: float
+    """The worker's own, for each request with its event."""
+
+
+def cost(server: Server, traffic: Traffic, seconds: int) -> Cost:
+    before = cpu_seconds(server.process.pid)
+    served = saturate(server.port, traffic, seconds)
+    return Cost(served.per_second, 1e6 * (cpu_seconds(server.process.pid) - before) / served.requests)
 
 
 def rate(figures: np.ndarray | float) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from benchmarks import charts
 from benchmarks.serving import load, peers, stores
-from benchmarks.serving.bench import Bench, Turn, cpu_microseconds, rate, ratio
+from benchmarks.serving.bench import Bench, Turn, cost, rate, ratio
 from benchmarks.serving.peers import hand_built
 from benchmarks.serving.peers.network import PRECISIONS, network
 from benchmarks.serving.peers.peer import Peer, Running
@@ -23,14 +23,10 @@ YARDSTICKS = [peers.MLSERVER, peers.UVICORN]
 
 
 def alone(bench: Bench, names: Sequence[str]) -> None:
-    rows, seconds = [], bench.pace.round_seconds
+    rows = []
     for workload in map(WORKLOADS.get, names):
         with bench.warm(workload) as (server, traffic):
-            turns = {
-                "rate": partial(load.per_second, server.port, traffic, seconds),
-                "CPU": partial(cpu_microseconds, server.process.pid, server.port, traffic, seconds),
-            }
-            rows.append([workload.title, *map(rate, bench.take_turns(turns).values())])
+            rows.append([workload.title, *map(rate, cost(server, traffic, bench.pace.all_seconds))])
     console.table(["Workload", "Requests a second", "The worker's CPU for each, in µs"], rows)
 
 

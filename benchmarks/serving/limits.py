@@ -1,11 +1,10 @@
 """One worker's tail, its behaviour past its capacity, its intake of events, and what a Cluster costs it."""
 
-from functools import partial
-
 import numpy as np
 from benchmarks.serving import load, paced, stores
-from benchmarks.serving.bench import Bench, cpu_microseconds, rate, ratio
+from benchmarks.serving.bench import Bench, Turn, cost, rate, ratio
 from benchmarks.serving.workloads import WORKLOADS
+from tests.support.processes import Server
 
 from clickprior.cli import console
 
@@ -19,7 +18,7 @@ def latency(bench: Bench) -> None:
         with bench.warm(workload) as (server, traffic):
             offered = load.per_second(server.port, traffic, bench.pace.round_seconds) / 2
             for case, sent in (("with events", traffic), ("without", traffic.without_events())):
-                seconds = bench.pace.round_seconds * (bench.pace.rounds if sent.events else 1)
+                seconds = bench.pace.all_seconds if sent.events else bench.pace.round_seconds
                 replies = paced.send(server.port, sent, seconds, offered)
                 rows.append([f"{workload.title}, {case}", *_cells(offered, replies)])
     console.table(["At half the maximum", *PACED_HEADERS], rows)
@@ -36,30 +35,24 @@ def overload(bench: Bench) -> None:
 
 
 def events(bench: Bench) -> None:
-    rows, seconds = [], bench.pace.round_seconds
+    rows = []
     for workload in (WORKLOADS["mix"], WORKLOADS["catalogue"]):
         with bench.warm(workload) as (server, traffic):
-            batches = load.Traffic(traffic.events)
-            turns = {
-                "batches": partial(load.per_second, server.port, batches, seconds),
-                "CPU": partial(cpu_microseconds, server.process.pid, server.port, batches, 1),
-            }
-            found = bench.take_turns(turns)
-        each_event = np.median(found["CPU"]) / load.EVENTS_PER_BATCH
-        rows.append([workload.title, rate(found["batches"] * load.EVENTS_PER_BATCH), f"{each_event:.1f} µs"])
+            batches = cost(server, load.Traffic(traffic.events), bench.pace.all_seconds)
+        each_event = batches.cpu_microseconds / load.EVENTS_PER_BATCH
+        rows.append([workload.title, rate(batches.per_second * load.EVENTS_PER_BATCH), f"{each_event:.1f} µs"])
     console.table(["`/events` alone, in batches of 100", "Events a second", "The worker's CPU for each"], rows)
 
 
 def cluster(bench: Bench) -> None:
+    def turn(server: Server, traffic: load.Traffic) -> Turn:
+        return lambda: cost(server, traffic, bench.pace.round_seconds).cpu_microseconds
+
     rows, dumps = [], stores.backfilled(bench.reuse_store, on_cluster=True)
     with stores.restored_cluster(dumps, bench.scratch) as nodes:
         for workload in (WORKLOADS["mix"], WORKLOADS["catalogue"]):
             with bench.warm(workload) as single, bench.warm(workload, "--redis-url", nodes[0].url) as sharded:
-                turns = {
-                    name: partial(cpu_microseconds, server.process.pid, server.port, traffic, bench.pace.round_seconds)
-                    for name, (server, traffic) in {"one": single, "three": sharded}.items()
-                }
-                one, three = bench.take_turns(turns).values()
+                one, three = bench.take_turns({"One Redis": turn(*single), "The Cluster": turn(*sharded)}).values()
             rows.append([workload.title, f"{rate(one)} µs", f"{rate(three)} µs", ratio(three, one)])
     console.table(["A worker's CPU for each request", "One Redis", "A Cluster of three", "Ratio"], rows)
 
