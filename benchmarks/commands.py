@@ -1,6 +1,6 @@
 """Whole commands, timed from outside with their peak memory: python -m benchmarks.commands PART... [NAME=CONFIG]...
 
-The parts are small, retrain, ranks, demo, store, vocabulary, or millions of rows. NAME=CONFIG times `train`.
+The parts are small, cores, retrain, ranks, demo, store, vocabulary, or millions of rows. NAME=CONFIG times `train`.
 """
 
 import os
@@ -29,7 +29,7 @@ def simulated(rows: int) -> Path:
     return config if config.exists() else Simulator(replace(WORLD, rows=rows)).write(config.parent)
 
 
-def timed(name: str, home: Path, *arguments: object, prefix: list[str] = CLICKPRIOR, rows: int = 0) -> None:
+def timed(name: str, home: Path, *arguments: object, prefix: list[str] = CLICKPRIOR, rows: int = 0) -> float:
     started = time.perf_counter()
     with (home / "output").open("w+") as output:
         process = subprocess.Popen([*prefix, *map(str, arguments)], cwd=home, stdout=output, stderr=output)
@@ -37,9 +37,28 @@ def timed(name: str, home: Path, *arguments: object, prefix: list[str] = CLICKPR
     seconds, text = time.perf_counter() - started, (home / "output").read_text()
     assert os.waitstatus_to_exitcode(status) in (0, 3), text
     notes = [f"{rows / seconds:,.0f} rows a second"] * bool(rows)
+    notes += [f"{usage.ru_utime + usage.ru_stime:.1f} CPU seconds"]
     notes += [f"test AUC {line.split('|')[3].strip()}" for line in text.splitlines() if line.startswith("| all")]
     notes += [line for line in text.splitlines() if "log loss is" in line]
     print(f"| {name} | {seconds:.2f} s | {usage.ru_maxrss / 1024:,.0f} MB | {'; '.join(notes)} |", flush=True)
+    return seconds
+
+
+def on_cores(count: int) -> list[str]:
+    return ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:count])), *CLICKPRIOR]
+
+
+def cores(home: Path) -> None:
+    """`train` on one core and on two, and `predict` on two. A small run first fills the kernels' cache."""
+    config = simulated(WORLD.rows)
+    log = Log(config.parent)
+    timed("`train`, 20,000 rows", home, "train", log.part(home, log.rows.head(20_000)), "--model-store", "warming")
+    one = timed("`train`, 1 million rows, one core", home, "train", config, prefix=on_cores(1))
+    two = timed("`train`, 1 million rows, two cores", home, "train", config, prefix=on_cores(2))
+    print(f"| `train`, two cores over one | | | {one / two:.2f}× |")
+    for run in ("first", "second", "third"):
+        arguments = "predict", config, "--out", "scores.parquet"
+        timed(f"`predict`, two cores, {run} run", home, *arguments, prefix=on_cores(2), rows=WORLD.rows)
 
 
 def small(home: Path) -> None:
@@ -72,10 +91,9 @@ def retrain(home: Path) -> None:
 def ranks(home: Path) -> None:
     for millions in (1, 10):
         config, address = simulated(millions * 10**6), f"--master-addr 127.0.0.1 --master-port {free_port()}"
-        one = [*"taskset -c 0".split(), *CLICKPRIOR]
         two = ["env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "-m", "torch.distributed.run", *address.split()]
         two += "--nproc-per-node 2 -m clickprior".split()
-        for name, prefix in {"one rank on one core": one, "two ranks": two}.items():
+        for name, prefix in {"one rank on one core": on_cores(1), "two ranks": two}.items():
             timed(f"`train`, {millions} million rows, {name}", home, "train", config, prefix=prefix)
 
 
@@ -129,7 +147,7 @@ def main() -> None:
             elif part.isdigit():
                 timed(f"`train`, {part} million rows", Path(home), "train", simulated(int(part) * 10**6))
             else:
-                {run.__name__: run for run in (small, retrain, ranks, demo, store, vocabulary)}[part](Path(home))
+                {run.__name__: run for run in (small, cores, retrain, ranks, demo, store, vocabulary)}[part](Path(home))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Rows a second of DeepFM on plain ids, against DeepCTR-Torch and FuxiCTR: the same model, batch and threads."""
 
 import json
+import os
 import subprocess
 import time
 from pathlib import Path
@@ -58,6 +59,7 @@ def ours(ids: np.ndarray, sizes: list[int], labels: np.ndarray, folder: Path) ->
 
 
 def main() -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])  # or our batches would be made on another core
     torch.set_num_threads(THREADS)
     python, random, table = python_for("training-peers", PEERS / "requirements.txt"), np.random.default_rng(0), []
     for users, ads, rows in ((180_000, 10_000, 300_000), (4_900_000, 100_000, 60_000)):

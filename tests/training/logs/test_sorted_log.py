@@ -29,7 +29,7 @@ def test_equal_times_keep_their_order_across_runs(reader, monkeypatch):
 
 
 def test_a_full_scratch_disk_is_named(reader, monkeypatch, tmp_path):
-    (tmp_path / "1.npy").symlink_to("/dev/full")
+    (tmp_path / "1.run").symlink_to("/dev/full")
     monkeypatch.setattr(sorted_log, "TemporaryDirectory", lambda prefix: SimpleNamespace(name=tmp_path))
     with pytest.raises(InputError, match=r"the scratch disk is full.*TMPDIR"):
         SortedLog(reader)

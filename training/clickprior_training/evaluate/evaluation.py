@@ -1,6 +1,8 @@
 """How good a model is, on rows that it has not learnt from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ from clickprior_training.fit.learner import Learner
 from clickprior_training.logs.rows import Rows
 from clickprior_training.parallel import ranks
 from clickprior_training.replay import outages
-from clickprior_training.replay.dataset import Dataset
+from clickprior_training.replay.dataset import Dataset, Expectation
 from clickprior_training.replay.replay import Window
 from clickprior_training.replay.scoring import scores
 
@@ -141,10 +143,17 @@ def predictions_of(rows: Rows, probability: Array) -> Predictions:
     )
 
 
+def _held_out_windows(dataset: Dataset, expect_next: Expectation | None = None) -> Iterator[Window]:
+    return dataset.windows(dataset.test, 0, expect_next) if dataset.test else iter([dataset.validation_window])
+
+
 def held_out(learner: Learner, dataset: Dataset) -> Predictions:
     """The test rows, or the validation rows if there are none."""
+    return _predictions(learner, dataset, _held_out_windows(dataset))
+
+
+def _predictions(learner: Learner, dataset: Dataset, windows: Iterable[Window]) -> Predictions:
     every = max(1, -(-dataset.size(dataset.test) // EVALUATED_ROWS))
-    windows = dataset.windows(dataset.test) if dataset.test else iter([dataset.validation_window])
     thinned = (take(window, np.arange(0, len(window.rows.time), every)) if every > 1 else window for window in windows)
     return join(
         ranks.gather(join([predictions_of(window.rows, learner.placed_probabilities(window)) for window in thinned]))
@@ -171,8 +180,12 @@ def reliability(predictions: Predictions) -> Reliability:
     return groups
 
 
-def evaluate(learner: Learner, dataset: Dataset) -> Metrics:
-    predictions = held_out(learner, dataset)
+def evaluate(learner: Learner, dataset: Dataset, expect_next: Expectation | None = None) -> Metrics:
+    windows = _held_out_windows(dataset, expect_next)
+    without_store = _without_store(learner, first := next(windows))
+    windows = chain(iter([first]), windows)
+    del first  # or it would stay in memory beside the later ones
+    predictions = _predictions(learner, dataset, windows)
     return Metrics(
         evaluated_on="test" if dataset.test else "validation",
         rows={
@@ -181,7 +194,7 @@ def evaluate(learner: Learner, dataset: Dataset) -> Metrics:
             "test": dataset.size(dataset.test),
         },
         slices=slices(predictions, dataset),
-        without_store=_without_store(learner, dataset),
+        without_store=without_store,
         reliability=reliability(predictions),
         importance=_importance(learner, dataset.validation_window),
     )
@@ -190,16 +203,16 @@ def evaluate(learner: Learner, dataset: Dataset) -> Metrics:
 def evaluate_then_learn(fitting: Fitting, stop: int) -> Metrics:
     """Measure the weights while they have seen no held-out row, then let them learn those before `stop`."""
     dataset = fitting.dataset
-    metrics = evaluate(fitting.learner, dataset)
+    learns_newest, newest = fitting.learner.config.training.learn_newest, range(dataset.validation.start, stop)
+    metrics = evaluate(fitting.learner, dataset, partial(dataset.expect, newest) if learns_newest else None)
     metrics.curve = fitting.curve
-    if fitting.learner.config.training.learn_newest:
-        fitting.learn_newest(range(dataset.validation.start, stop))
+    if learns_newest:
+        fitting.learn_newest(newest)
         metrics.learnt_newest = "validation and test" if stop > dataset.validation.stop else "validation"
     return metrics
 
 
-def _without_store(learner: Learner, dataset: Dataset) -> dict[str, Slice]:
-    window = dataset.window(dataset.window_ranges(dataset.test)[0]) if dataset.test else dataset.validation_window
+def _without_store(learner: Learner, window: Window) -> dict[str, Slice]:
     stages = outages.by_severity(window, learner.features, 30_000)
     return {name: measure(predictions_of(sample.rows, learner.placed_probabilities(sample))) for name, sample in stages}
 

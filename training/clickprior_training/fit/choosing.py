@@ -34,6 +34,7 @@ def fit(
         return _go_on(parent, dataset, progress, checkpoint)
     size, most_epochs = dataset.size(dataset.train), config.training.max_epochs
     best = fit_afresh(dataset, config, quiet_recipe(size, most_epochs), progress, device, checkpoint)
+    dataset.expect(dataset.test)
     if config.model.name == "lr" or not _has_missed_crosses(best, LEAST_SHARE):
         return best
     logger.info("The validation rows show crosses that the network has missed, so it is trained again, for longer.")
@@ -74,6 +75,8 @@ def fit_afresh(
 ) -> Fitting:
     dataset.read_tastes(NO_TASTES)
     spec, rows = dataset.features(config)
+    dataset.expect_validation()
+    dataset.expect(rows)
     fitting = Fitting(Learner(spec, config, device), dataset, recipe, progress)
     if recipe.anneals:
         fitting.learner.network.start_loud(recipe.dropout)

@@ -11,7 +11,7 @@ from sklearn.utils.extmath import randomized_svd
 from clickprior.arrays import Array
 from clickprior_training.fit.calibration import log_losses
 from clickprior_training.fit.learner import Learner
-from clickprior_training.parallel import ranks
+from clickprior_training.parallel import ranks, threads
 from clickprior_training.replay.replay import Window
 
 LEAST_NATS = 8.0
@@ -60,7 +60,11 @@ def gain_from_crosses(learner: Learner, learnt: Window, validation: Window) -> G
     errors = rows.weight * (rows.label - expit(slope * learner.logits(learnt) + shift))
     viewers = np.concatenate([rows.viewer.tokens, validation.rows.viewer.tokens])
     ads = np.concatenate([np.hstack([own.ad.tokens, own.pair.tokens]) for own in (rows, validation.rows)])
-    terms = [_patterns(_one_hot(viewers[:, fields]), _one_hot(ads[:, fields]), errors) for fields in np.s_[:1, :]]
+
+    def patterns(fields: slice) -> Array:
+        return _patterns(_one_hot(viewers[:, fields]), _one_hot(ads[:, fields]), errors)
+
+    terms = list(threads.mapped(patterns, np.s_[:1, :]))
     return gain_from(np.column_stack(terms), slope * learner.logits(validation) + shift, validation)
 
 

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from scipy.special import expit
 from torch import Tensor
 
 from clickprior.arrays import Array, take
+from clickprior.counts.tastes import NO_TASTES
 from clickprior.errors import ModelError
 from clickprior_training.fit import posterior, robustness
 from clickprior_training.fit.appeal import fit_appeal
+from clickprior_training.fit.batches import Batch, shuffled_batches
 from clickprior_training.fit.calibration import fit_platt, log_losses
 from clickprior_training.fit.checkpoints import CheckpointFile, Cursor, CurvePoint
 from clickprior_training.fit.effects.correction import correct
@@ -29,7 +32,7 @@ from clickprior_training.fit.table_sync import TableSync
 from clickprior_training.parallel import ranks
 from clickprior_training.progress import Progress, quiet
 from clickprior_training.replay import outages, survey
-from clickprior_training.replay.dataset import Dataset
+from clickprior_training.replay.dataset import Dataset, Expectation
 from clickprior_training.replay.replay import Window
 
 logger = logging.getLogger("clickprior")
@@ -110,6 +113,7 @@ class Fitting:
         network, validation = self.learner.network, self.dataset.validation_window
         optimiser = self.optimiser(trained)
         at, best = self._resume(checkpoint, optimiser)
+        ad_vectors = None if trained else posterior.start_ad_vectors(self.learner, self.dataset)
         while at.epoch < self.recipe.epochs:
             if at.epoch and not at.windows:
                 torch.manual_seed(self.learner.config.training.seed + at.epoch)
@@ -118,7 +122,8 @@ class Fitting:
                         table.halve_squares()
                     else:
                         table.forget()
-            for pause in self.one_pass(rows, f"Epoch {at.epoch + 1}", optimiser, at):
+            again = partial(self.dataset.expect, rows) if at.epoch + 1 < self.recipe.epochs else None
+            for pause in self.one_pass(rows, f"Epoch {at.epoch + 1}", optimiser, at, again):
                 if isinstance(pause, WindowDone):
                     checkpoint.save(at, {"network": network.state_dict(), "optimiser": optimiser.state(), "best": best})
                     continue
@@ -136,10 +141,14 @@ class Fitting:
             at.epoch, at.windows = at.epoch + 1, 0
         self.curve = at.curve
         network.load_state_dict(best)
+        tastes = ad_vectors() if ad_vectors else NO_TASTES
+        if tastes is not NO_TASTES:
+            self.dataset.read_tastes(tastes)
+            self.dataset.expect_validation()
         if self.learner.config.model.effects and not trained:  # a parent's effects do until the newest rows are in
             correct(self.learner, self.dataset.recent(self.dataset.train.stop), validation)
-        if not trained:
-            posterior.add_posterior(self.learner, self.dataset)
+        if tastes is not NO_TASTES:
+            posterior.add_posterior(self.learner, self.dataset, tastes)
             validation = self.dataset.validation_window
         robustness.fit_unknown_values(self.learner, self.dataset.recent(self.dataset.train.stop))
         self.validation_loss = self._calibrate(validation)
@@ -174,18 +183,20 @@ class Fitting:
         """One pass over rows that were held out. The slope stays, and the mean is set on the newest rows."""
         torch.manual_seed(self.learner.config.training.seed)
         self.learnt_stop = rows.stop
+        self.dataset.expect(rows)
         self.admit(rows, survey.token_frequencies(self.dataset.chunks(rows)))
         fit_appeal(self.learner, self.dataset, rows.stop)
         optimiser = self.optimiser(trained=True)
-        for _ in self.one_pass(rows, "Newest rows", optimiser, Cursor()):
+        stop = max(rows.stop, self.dataset.known_stop)
+        for _ in self.one_pass(rows, "Newest rows", optimiser, Cursor(), partial(self.dataset.expect_recent, stop)):
             pass
         optimiser.use_average()
-        stop = max(rows.stop, self.dataset.known_stop)
         recent = self.dataset.recent(stop)
+        posterior.renew_ad_vectors(self.learner, self.dataset, rows.stop)
+        self.dataset.expect_newest(stop)
         if self.learner.config.model.effects:
             with posterior.without_posterior(self.learner):
                 correct(self.learner, recent)
-        posterior.renew_ad_vectors(self.learner, self.dataset, rows.stop)
         robustness.fit_unknown_values(self.learner, recent)
         newest = self.dataset.newest(stop)
         self._calibrate(newest, slope=float(self.learner.network.calibration[0]))
@@ -196,7 +207,7 @@ class Fitting:
         self._fit_slots(stop, newest)
 
     def one_pass(
-        self, rows: range, name: str, optimiser: Optimiser, at: Cursor
+        self, rows: range, name: str, optimiser: Optimiser, at: Cursor, expect_next: Expectation | None = None
     ) -> Iterator[ValidationDue | WindowDone]:
         """The rest of one pass, from `at`, which it moves."""
         seed = self.learner.config.training.seed
@@ -204,16 +215,15 @@ class Fitting:
         table_sync = TableSync(list(self.learner.network.tables()))
         size, done = self.dataset.size(rows), sum(map(self.dataset.size, ranges[: at.windows]))
         horizon_steps = size / self._step_rows / 4
+        windows = map(self.dataset.to_learn, self.dataset.windows(rows, at.windows, expect_next))
         with self.progress(name, size - done) as advance:
             for window_rows in ranges[at.windows :]:
-                window = self.dataset.window_to_learn(window_rows)
                 random = np.random.default_rng([seed, at.epoch, window_rows.start, ranks.rank()])
                 torch.manual_seed(random.integers(2**62))
                 window_size = self.dataset.size(window_rows)
                 steps = math.ceil(window_size / self._step_rows)
-                shuffled = random.permutation(len(window.rows.time))
-                for step, chosen in enumerate(np.array_split(shuffled, steps)):
-                    loss = self._backpropagate(take(window, chosen), random)
+                for step, batch in enumerate(shuffled_batches(next(windows), self.learner.features, steps, random)):
+                    loss = self._backpropagate(batch)
                     optimiser.step(table_sync, horizon_steps, at.epoch + done / size)
                     if not math.isfinite(loss):
                         raise ModelError(_DIVERGED)
@@ -225,20 +235,19 @@ class Fitting:
                     if passes_middle or done == size:
                         table_sync.sync()
                         yield ValidationDue(done / size)
-                del window
                 table_sync.sync()
                 at.windows += 1
                 yield WindowDone()
 
-    def _backpropagate(self, batch: Window, random: np.random.Generator) -> float:
+    def _backpropagate(self, batch: Batch) -> float:
         """Work out a batch's gradients, and return its mean loss."""
         network = self.learner.network
         if not network.training:
             network.train()
         with _quick_products():
-            loss = self.learner.loss(batch, self._unit_weight, random)
+            loss = self.learner.loss(batch, self._unit_weight)
             (loss + network.penalty).backward()
-        mean_loss: float = loss.item() * self._unit_weight / max(batch.rows.weight.sum(), 1e-9)
+        mean_loss: float = loss.item() * self._unit_weight / max(batch.weight.sum(), 1e-9)
         return mean_loss
 
     def _calibrate(self, window: Window, slope: float | None = None) -> float:

@@ -1,10 +1,9 @@
 """A network with its features: what turns rows into logits, and grows with new ids."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
-import polars as pl
 import torch
 from torch import Tensor
 
@@ -13,15 +12,17 @@ from clickprior.features.inputs import Features, FeatureSpec, Inputs
 from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.positions import SlotTerms
 from clickprior_training.config import Config
+from clickprior_training.fit.batches import Batch
 from clickprior_training.fit.census import Census, Seating
 from clickprior_training.logs.rows import Rows
 from clickprior_training.network.inputs import InputTensors
 from clickprior_training.network.network import Network
-from clickprior_training.parallel import ranks
-from clickprior_training.replay import outages, survey
+from clickprior_training.parallel import ranks, threads
+from clickprior_training.replay import survey
 from clickprior_training.replay.replay import Window
 
-PREDICT_ROWS = 2048
+Result = TypeVar("Result")
+PREDICT_ROWS, MEAN_VIEWER_ROWS = 1024, 2048
 POSITION_SCALE = 10
 """The position terms have far to go, and steps are sized for the many small weights."""
 
@@ -65,15 +66,14 @@ class Learner:
         self.features.vocabulary = Vocabulary.of(*map(np.concatenate, zip(*seatings, strict=True)))
         network.grow(sizes)
 
-    def loss(self, batch: Window, unit_weight: float, random: np.random.Generator) -> Tensor:
-        """Summed over a shuffled batch, which this changes."""
-        network, rows = self.network, batch.rows
-        outages.simulate(batch, self.features, random)
+    def loss(self, batch: Batch, unit_weight: float) -> Tensor:
+        """Summed over the batch."""
+        network, weights = self.network, (batch.weight / unit_weight).astype(np.float32)
         label, weight, position = (
             torch.from_numpy(column).to(network.device)
-            for column in (rows.label, (rows.weight / unit_weight).astype(np.float32), rows.position.astype(np.int64))
+            for column in (batch.label, weights, batch.position.astype(np.int64))
         )
-        logit = self._logit(batch)
+        logit = network(InputTensors.of(batch.inputs, network.device))
         if self.config.has_positions:
             logit = logit + network.positions.index_select(0, position) * POSITION_SCALE
         return torch.nn.functional.binary_cross_entropy_with_logits(logit, label, weight, reduction="sum")
@@ -85,40 +85,46 @@ class Learner:
             return inputs._replace(pair_counts=self.features.of_pairs(window.readings, all_measured=True))
         return inputs
 
-    def _logit(self, window: Window) -> Tensor:
-        logit: Tensor = self.network(InputTensors.of(self.inputs(window), self.network.device))
-        return logit
-
     def logits(self, window: Window) -> Array:
         """Before calibration and correction, and without the position term."""
         return self._in_batches(self.network, window)
 
-    def appeals(self, window: Window) -> Array:
-        """The part of the logits that the ads' content gives everyone."""
-        if not (appeal := self.network.appeal):
-            return np.zeros(len(window.rows.time), np.float32)
-        return self._in_batches(lambda inputs: appeal(inputs.ad).squeeze(1), window)
+    def logits_and_appeals(self, inputs: Inputs) -> tuple[Array, Array]:
+        """For `over_batches`. An appeal is the part of a logit that the ad's content gives everyone."""
+        network, tensors = self.network, InputTensors.of(inputs, self.network.device)
+        logits = network(tensors)
+        appeals = network.appeal(tensors.ad).squeeze(1) if network.appeal else torch.zeros_like(logits)
+        return logits.cpu().numpy(), appeals.cpu().numpy()
+
+    def over_batches(
+        self, function: Callable[[Rows, Inputs], Result], window: Window, *, all_measured: bool = False
+    ) -> list[Result]:
+        """Unlike learning, this can use every core. A window without rows is one batch."""
+
+        @torch.no_grad()
+        def of_batch(start: int) -> Result:
+            batch = take(window, slice(start, start + PREDICT_ROWS))
+            return function(batch.rows, self.inputs(batch, all_measured=all_measured))
+
+        self.network.eval()
+        starts = range(0, len(window.rows.time) or 1, PREDICT_ROWS)
+        return list(threads.mapped(of_batch, starts, max(1, threads.cores() // torch.get_num_threads())))
 
     def _in_batches(
         self, function: Callable[[InputTensors], Tensor], window: Window, *, all_measured: bool = False
     ) -> Array:
-        """Unlike learning, this can use every core."""
-
-        @torch.no_grad()
-        def batch(start: int) -> Array:
-            inputs = self.inputs(take(window, slice(start, start + PREDICT_ROWS)), all_measured=all_measured)
+        def of_batch(_: Rows, inputs: Inputs) -> Array:
             return function(InputTensors.of(inputs, self.network.device)).cpu().numpy()
 
-        self.network.eval()
-        with ThreadPoolExecutor(pl.thread_pool_size() // torch.get_num_threads() or 1) as pool:
-            found = pool.map(batch, range(0, len(window.rows.time), PREDICT_ROWS))
-            return np.concatenate([np.empty(0, np.float32), *found])
+        if not len(window.rows.time):
+            return np.empty(0, np.float32)
+        return np.concatenate(self.over_batches(of_batch, window, all_measured=all_measured))
 
     @torch.no_grad()
     def set_mean_viewer(self, window: Window) -> None:
         """From the first rows of a shuffled window."""
         network = self.network.eval()
-        inputs = InputTensors.of(self.inputs(take(window, slice(PREDICT_ROWS)), all_measured=True), network.device)
+        inputs = InputTensors.of(self.inputs(take(window, slice(MEAN_VIEWER_ROWS)), all_measured=True), network.device)
         words = inputs.viewer.words, inputs.ad.words
         pair = network.pair_vectors(inputs.pair, inputs.pair_counts * (1 - network.shared_entries), words)
         assert pair is not None

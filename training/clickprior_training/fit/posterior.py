@@ -1,19 +1,21 @@
 """Adding the users' live posterior to a trained network, where validation rows show that it helps."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
 
 from clickprior.counts.keys import AD, ALWAYS
-from clickprior.counts.tastes import NO_TASTES
+from clickprior.counts.tastes import NO_TASTES, Tastes
 from clickprior.features.blend import Blend, write_terms
 from clickprior.features.correction import CORRECTION
+from clickprior.features.counts import Prior
 from clickprior_training.fit.ad_vectors import MOST_PAIRS, fit_ad_vectors, pairs_in_histories, pairs_in_rows
 from clickprior_training.fit.evidence import gain_from
 from clickprior_training.fit.learner import Learner
+from clickprior_training.parallel import threads
 from clickprior_training.replay.dataset import Dataset
 
 logger = logging.getLogger("clickprior")
@@ -24,17 +26,23 @@ LEAST_SLOPE = 0.2
 _TERMS = ("affinity", "keenness", "own_rate")
 
 
-def add_posterior(learner: Learner, dataset: Dataset) -> None:
+def _ad_prior(learner: Learner) -> Prior | None:
+    return next((prior for prior in learner.features.spec.priors if prior.key == ALWAYS[AD]), None)
+
+
+def start_ad_vectors(learner: Learner, dataset: Dataset) -> Callable[[], Tastes]:
+    """They need only the training rows, so another core fits them while the network learns."""
+    if not (learner.features.spec.history and (prior := _ad_prior(learner))):
+        return lambda: NO_TASTES
+    return threads.started(lambda: fit_ad_vectors(_latest_pairs(dataset, dataset.train.stop), prior.alpha, prior.beta))
+
+
+def add_posterior(learner: Learner, dataset: Dataset, tastes: Tastes) -> None:
     """The network has to be calibrated afterwards."""
-    features = learner.features
-    prior = next((prior for prior in features.spec.priors if prior.key == ALWAYS[AD]), None)
-    if not (features.spec.history and prior):
-        return
-    logits = learner.logits(dataset.validation_window)
-    tastes = fit_ad_vectors(_latest_pairs(dataset, dataset.train.stop), prior.alpha, prior.beta)
-    if tastes is NO_TASTES:
-        return
+    features, prior = learner.features, _ad_prior(learner)
+    assert prior
     dataset.read_tastes(tastes)
+    logits = learner.logits(dataset.validation_window)
     blend, (_, readings) = Blend(tastes.precision, prior.alpha, prior.beta), dataset.validation_window
     terms = np.zeros((len(_TERMS), len(logits), CORRECTION), np.float32)
     for name, out in zip(_TERMS, terms, strict=True):

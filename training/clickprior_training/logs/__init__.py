@@ -1,4 +1,4 @@
 """Logs as people have them, read into rows in time order.
 
-May import: `clickprior.attributes`, `clickprior.features`, `polars`.
+May import: `parallel`, `clickprior.attributes`, `clickprior.features`, `polars`.
 """

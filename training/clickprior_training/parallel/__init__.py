@@ -1,4 +1,4 @@
-"""The processes of a `torchrun` job, and the values that they exchange.
+"""The threads of one process, and the processes of a `torchrun` job with the values that they exchange.
 
-May import: `torch`.
+May import: `polars`, `torch`.
 """

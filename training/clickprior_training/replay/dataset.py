@@ -1,6 +1,6 @@
 """A log, split and ready to be replayed: what training and comparing start from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from clickprior.arrays import Array, join, take
 from clickprior.counts.cells import DAY, IMPRESSIONS
 from clickprior.counts.counting import Counts
 from clickprior.counts.keys import Keys, with_builtins
-from clickprior.counts.tastes import Tastes
+from clickprior.counts.tastes import NO_TASTES, Tastes
 from clickprior.errors import InputError
 from clickprior.features.counts import Prior
 from clickprior.features.inputs import FeatureSpec
@@ -19,6 +19,7 @@ from clickprior_training.logs import aggregated
 from clickprior_training.logs.rows import Rows
 from clickprior_training.logs.sorted_log import SortedLog
 from clickprior_training.parallel import ranks
+from clickprior_training.parallel.threads import Prefetcher
 from clickprior_training.replay import survey
 from clickprior_training.replay.replay import CHUNK_ROWS, Opening, Replay, Shard, Window
 
@@ -60,9 +61,13 @@ class Past(NamedTuple):
 
 
 NO_PAST = Past()
+Expectation = Callable[[], None]
+"""Tells a dataset which rows will be wanted next."""
 
 
 class Dataset:
+    """Rows that it is told to expect are replayed on another core. That changes when they are ready, and no more."""
+
     def __init__(
         self,
         config: Config,
@@ -89,6 +94,7 @@ class Dataset:
         shard = Shard(ranks.rank(), ranks.world_size())
         self._replay = Replay(log, self.keys, config.counts.delay_seconds, shard, config.keys, past.opening)
         self._replay.unlearnt = past.gaps
+        self._prefetcher = Prefetcher()  # which has to be idle before anything else moves the replay
         self._newest_rows = max(self.size(self.validation), CALIBRATION_CLICKS * log.size // log.clicks)
         self._recent: Window | None = None
         is_small = self.size(range(self.train.start, log.size)) <= kept_rows
@@ -115,16 +121,36 @@ class Dataset:
         """A small log is replayed once and kept. A large one is replayed each time, in constant memory."""
         if self._kept is not None and rows in self._kept:
             return self._kept[rows]
-        if self.size(rows) < len(rows):
-            window = self._replay.pick(self._places(rows))
-        else:
-            (window,) = self._replay.windows(rows.start, rows.stop, len(rows))
+        window = self._prefetcher.call(self._window, rows)
         if self._kept is not None:
             self._kept[rows] = window
         return window
 
-    def window_to_learn(self, rows: range) -> Window:
-        window = self.window(rows)
+    def _window(self, rows: range) -> Window:
+        if self.size(rows) < len(rows):
+            return self._replay.pick(self._places(rows))
+        (window,) = self._replay.windows(rows.start, rows.stop, len(rows))
+        return window
+
+    def expect(self, rows: range) -> None:
+        """The first window of these rows will be wanted next."""
+        for first in self.window_ranges(rows)[:1]:
+            if first not in (self._kept or ()):
+                self._prefetcher.expect(self._window, first)
+
+    def expect_validation(self) -> None:
+        if "validation_window" not in self.__dict__:
+            self._prefetcher.expect(self._thinned_validation, self.validation)
+
+    def expect_recent(self, stop: int) -> None:
+        self.look_ahead()
+        self._prefetcher.expect(self._recent_before, stop)
+
+    def expect_newest(self, stop: int) -> None:
+        if (rows := self._newest_range(stop)) != self.validation:
+            self._prefetcher.expect(self._thinned, rows)
+
+    def to_learn(self, window: Window) -> Window:
         if not self.config.is_aggregated:
             return window
         kept, pooled = aggregated.pooled(window.rows)
@@ -133,19 +159,32 @@ class Dataset:
     def counts_before(self, stop: int) -> Counts:
         """They change with the next window that is read."""
         self.look_ahead()
+        self._prefetcher.forget()
         self._replay.seek(stop)
         return self._replay.counts
 
     def read_tastes(self, tastes: Tastes) -> None:
         """From now on, rows after the training rows have the live posterior of the model that has these."""
         if tastes is not self._replay.tastes:
+            self._prefetcher.forget()
             self._replay.tastes = tastes
-            self.__dict__.pop("validation_window", None)
+            if (validation := self.__dict__.pop("validation_window", None)) and tastes is NO_TASTES:
+                rows, readings = validation
+                self.validation_window = Window(rows, readings._replace(tastes=np.zeros_like(readings.tastes)))
             if self._kept:
                 self._kept = {rows: window for rows, window in self._kept.items() if rows.stop <= self.train.stop}
 
-    def windows(self, rows: range) -> Iterator[Window]:
-        return map(self.window, self.window_ranges(rows))
+    def windows(self, rows: range, first: int = 0, expect_next: Expectation | None = None) -> Iterator[Window]:
+        """From the `first` on. Each is replayed while the one before is in use, and `expect_next` follows the last."""
+        ranges = self.window_ranges(rows)[first:]
+        for index, own in enumerate(ranges, 1):
+            window = self.window(own)
+            if index < len(ranges):
+                self.expect(ranges[index])
+            elif expect_next:
+                expect_next()
+            yield window
+            del window
 
     def prepare(self) -> None:
         """Do now what would be done on first use, so that no variant's time includes it."""
@@ -172,14 +211,21 @@ class Dataset:
 
     @cached_property
     def validation_window(self) -> Window:
-        if (size := self.size(self.validation)) < len(self.validation):
-            return self._replay.pick(self._places(self.validation)[:: -(-size // VALIDATION_ROWS)])
-        return self._thinned(self.validation)
+        return self._prefetcher.call(self._thinned_validation, self.validation)
+
+    def _thinned_validation(self, rows: range) -> Window:
+        if (size := self.size(rows)) < len(rows):
+            return self._replay.pick(self._places(rows)[:: -(-size // VALIDATION_ROWS)])
+        return self._thinned(rows)
 
     def newest(self, stop: int) -> Window:
         """The rows before `stop`: as many as there are validation rows, or more if those have few clicks."""
-        rows = range(max(0, stop - self._newest_rows), stop)
-        return self.validation_window if rows == self.validation else self._hiding_test(self._thinned(rows))
+        if (rows := self._newest_range(stop)) == self.validation:
+            return self.validation_window
+        return self._hiding_test(self._prefetcher.call(self._thinned, rows))
+
+    def _newest_range(self, stop: int) -> range:
+        return range(max(0, stop - self._newest_rows), stop)
 
     def _hiding_test(self, window: Window) -> Window:
         """Test rows that came late lie among rows that the parent has learnt. There they weigh nothing."""
@@ -193,12 +239,16 @@ class Dataset:
 
     def recent(self, stop: int) -> Window:
         """A sample of the latest rows before `stop`, with all their clicks. Other rows weigh for those left out."""
-        held_out = [self._with_clicks(range(self.train.stop, stop))] if stop > self.train.stop else []
-        return take(join([self.look_ahead(), *held_out]), slice(-RECENT_ROWS, None))
+        return self._prefetcher.call(self._recent_before, stop) if stop > self.train.stop else self.look_ahead()
+
+    def _recent_before(self, stop: int) -> Window:
+        held_out = self._with_clicks(range(self.train.stop, stop))
+        return take(join([self.look_ahead(), held_out]), slice(-RECENT_ROWS, None))
 
     def look_ahead(self) -> Window:
         """Play the training rows once, for `recent`, and leave a bookmark where later passes will want to start."""
         if self._recent is None:
+            self._prefetcher.forget()
             bookmark = max(0, min(self.train.start or self.train.stop, self.validation.stop - self._newest_rows))
             parts = [self._with_clicks(range(bookmark))] if bookmark else []
             self._replay.seek(bookmark)

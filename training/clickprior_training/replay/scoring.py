@@ -1,11 +1,8 @@
 """Scoring replayed rows with a version's graphs. Nothing here needs torch."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
-import polars as pl
 
 from clickprior.arrays import Array, Floats, take
 from clickprior.attributes.fields import SideValues
@@ -13,9 +10,10 @@ from clickprior.models.model import Model
 from clickprior_training.config import Config
 from clickprior_training.logs.rows import Rows
 from clickprior_training.logs.sorted_log import SortedLog
+from clickprior_training.parallel import threads
 from clickprior_training.replay.replay import Opening, Replay, Window
 
-WINDOW_ROWS, BATCH_ROWS = 32_768, 256  # a batch's activations stay in the processor's cache
+WINDOW_ROWS, BATCH_ROWS = 16_384, 2048  # smaller batches cost more in calls than they save in the processor's cache
 
 
 def for_model(config: Config, model: Model) -> Config:
@@ -56,14 +54,7 @@ def scores(model: Model, windows: Iterable[Window], *, placed: bool = False) -> 
             )
         return window.rows, np.concatenate(probabilities)
 
-    threads = pl.thread_pool_size()
-    with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[tuple[Rows, Floats]]] = deque()
-        for window in windows:
-            running.append(pool.submit(score, window))
-            if len(running) > threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+    return threads.mapped(score, windows)
 
 
 def distinct(ads: SideValues) -> tuple[Array, Array]:

@@ -11,12 +11,13 @@ import numpy as np
 
 from clickprior.arrays import Array, join, take
 from clickprior.features.history import HISTORY_FEATURES
-from clickprior.features.inputs import SideInputs
+from clickprior.features.inputs import Inputs, SideInputs
 from clickprior_training.fit.calibration import fit_platt, log_losses
 from clickprior_training.fit.effects.regression import Regression, Solution
 from clickprior_training.fit.effects.vectors import SideFields, install
 from clickprior_training.fit.learner import Learner
-from clickprior_training.parallel import ranks
+from clickprior_training.logs.rows import Rows
+from clickprior_training.parallel import ranks, threads
 from clickprior_training.replay import outages
 from clickprior_training.replay.replay import Window
 
@@ -73,7 +74,7 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
     if validation is None:
         solution = fitted(trust)
     else:
-        alone, on_top = fitted(0.0), fitted(1.0)
+        alone, on_top = (threads.mapped if ranks.world_size() == 1 else map)(fitted, (0.0, 1.0))
         held_out = ranks.gather((alone.logits, on_top.logits, parts[1].label, parts[1].weight + 1e-12))
         columns = list(map(np.concatenate, zip(*held_out, strict=True)))
         trust = float(min(TRUSTS, key=lambda trust: _negative_log_posterior(trust, *columns)))
@@ -82,14 +83,16 @@ def correct(learner: Learner, recent: Window, validation: Window | None = None) 
 
 
 def _sample(learner: Learner, window: Window) -> Sample:
-    rows = window.rows
-    viewer, live, ad, pair, pair_counts = learner.inputs(window)
-    ad = _side_by_side(ad, pair)
-    counts = np.hstack([live.counts, live.history_features.sum(2), pair_counts.dictionaries])
-    counts *= learner.features.spec.count_unit == 1  # a sampled log's counts are noisier than those that will be served
-    appeals = learner.appeals(window)
-    logits, fixed_terms = learner.logits(window) - appeals, learner.position_terms(rows) + appeals
-    return Sample(viewer, ad, counts, logits, fixed_terms, rows.label, rows.weight)
+    in_ones = learner.features.spec.count_unit == 1  # a sampled log's counts are noisier than those that will be served
+
+    def of_batch(rows: Rows, inputs: Inputs) -> Sample:
+        viewer, live, ad, pair, pair_counts = inputs
+        counts = np.hstack([live.counts, live.history_features.sum(2), pair_counts.dictionaries]) * in_ones
+        logits, appeals = learner.logits_and_appeals(inputs)
+        fixed_terms = learner.position_terms(rows) + appeals
+        return Sample(viewer, _side_by_side(ad, pair), counts, logits - appeals, fixed_terms, rows.label, rows.weight)
+
+    return join(learner.over_batches(of_batch, window))
 
 
 def _side_by_side(ad: SideInputs, pair: SideInputs) -> SideInputs:
