@@ -22,6 +22,7 @@ from clickprior_training.fit.calibration import fit_platt
 from clickprior_training.fit.choosing import fit
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.logs.sorted_log import SortedLog
+from clickprior_training.parallel import threads
 from clickprior_training.predict import predict
 from clickprior_training.replay import dataset
 from clickprior_training.train import train
@@ -48,9 +49,14 @@ def contents(models, version):
     return models.manifest(version).checksums | {"report.html": ""}
 
 
-def test_the_same_seed_gives_the_same_files_and_only_the_first_goes_live(log, tmp_path):
-    path = log.part(tmp_path, log.rows.head(4000), QUICK)
-    (first, models), (second, _) = trained_on(path), trained_on(path)
+def test_the_same_seed_gives_the_same_files_on_any_cores_and_only_the_first_goes_live(log, tmp_path, monkeypatch):
+    monkeypatch.setitem(dataset.Dataset.__init__.__kwdefaults__, "kept_rows", 0)  # replayed for each pass, as if large
+    monkeypatch.setattr(dataset, "WINDOW_ROWS", 700)
+    path = log.part(tmp_path, log.rows.head(4000), "[training]\nmax_epochs = 2\n")
+    monkeypatch.setattr(threads, "cores", lambda: 1)
+    first, models = trained_on(path)
+    monkeypatch.setattr(threads, "cores", lambda: 3)
+    second, _ = trained_on(path)
     assert contents(models, first.version) == contents(models, second.version)
     assert models.pointer().live == first.version != second.version
     assert {name.rsplit(".", 1)[1] for name in models.manifest(first.version).checksums} == {
