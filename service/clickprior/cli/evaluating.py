@@ -1,5 +1,6 @@
 """The commands that score a log offline, and publish nothing."""
 
+import gc
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
@@ -79,6 +80,7 @@ def predict(
     ] = None,
 ) -> None:
     """Score each row of a log with the counts that it would have seen, starting from the history's."""
+    gc.set_threshold(50_000)  # or the collector walks all that is imported, again and again
     from clickprior.cli import console
     from clickprior.models.loader import borrowed
     from clickprior.models.model_store import ModelStore
@@ -89,6 +91,7 @@ def predict(
     with borrowed(ModelStore(settings.model_store), version) as model:
         rows = predict_log(read_config(config), model, out, console.progress, History.of(settings), keep or ())
     console.say(f"Wrote {rows:,} scores from version {model.version} to {out}.")
+    gc.freeze()  # and once more at exit
 
 
 @with_settings("device")
