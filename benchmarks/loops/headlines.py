@@ -12,7 +12,6 @@ import polars as pl
 from clickprior.arrays import Array
 from clickprior.counts.counting import Counts, Events
 from clickprior.counts.keys import Keys, sides_for, with_builtins
-from clickprior.counts.records import split
 from clickprior.models.model_store import ModelStore
 from clickprior.schemas import MAX_ADS
 from clickprior.scorer import Scorer
@@ -113,6 +112,6 @@ class Feedback:
         self._counts.count(events)
         names = np.unique(cells[cells != 0])
         records = self._generation.records(np.append(names, np.uint64(totals.TOTAL)))
-        contents = [*split(*self._counts.records.cells(names)), totals.TRAFFIC.like(self._counts.total).tobytes()]
+        contents = [*self._counts.records.packed(names), totals.as_record(totals.TRAFFIC.like(self._counts.total))]
         updates = [CompareAndSet(name, ANYTHING, content) for name, content in zip(records, contents, strict=True)]
         with_store(self._settings, lambda store: store.commit(updates))
