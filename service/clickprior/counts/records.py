@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickprior.arrays import Array, Tokens
-from clickprior.counts.cells import CELL, EXPIRES, IDLE_SECONDS, merge
+from clickprior.counts.cells import CELL, EXPIRES, merge
 from clickprior.counts.keys import ALWAYS, HISTORY, kind_token
+from clickprior.counts.packing import RUN_HEADER_BYTES, Stored, gather, pack, run_size, unpack
 from clickprior.jit import kernel, step
 
 KEPT_PER_KEY, KEPT_ADS = 50, 200
@@ -99,14 +100,18 @@ class Records:
             self.arrays = self.arrays._replace(pool=pool, next_free=next_free)
 
     def load(self, names: Tokens, stored: Sequence[bytes | None], read_at: float = 0.0) -> None:
-        """Replace records by what the store holds: cells end to end, which may not be merged yet."""
-        cells = np.frombuffer(bytearray().join(filter(None, stored)), CELL)
-        sizes = np.array([len(value) if value else 0 for value in stored], np.int64) // CELL.itemsize
-        self.reserve(len(names), len(cells))
-        _load(self.arrays, names, sizes, cells, read_at)
+        """Replace records by what the store holds, unless they were read later than that."""
+        gathered, cells = gather(stored)
+        self.reserve(len(names), cells)
+        _load(self.arrays, names, gathered, np.empty(1, CELL), read_at)
+
+    def packed(self, names: Tokens) -> list[bytes]:
+        """These records as a store holds them."""
+        headers = self.headers_of(names)
+        return pack(self.arrays.pool, headers["size"], headers["start"])
 
     def add(self, names: Tokens, cells: Array) -> None:
-        """Merge each cell into the record of that name."""
+        """Merge each cell into the record of that name, unless the cell's own name is 0."""
         self.reserve(len(names), len(cells))
         _add_each(self.arrays, names, cells)
 
@@ -132,19 +137,6 @@ class Records:
         sizes = headers["size"].astype(np.int64)
         offsets = np.repeat(headers["start"] - (np.cumsum(sizes) - sizes), sizes)
         return self.arrays.pool.take(offsets + np.arange(len(offsets))), sizes
-
-
-def split(cells: Array, sizes: Array) -> list[bytes]:
-    """Cells end to end, as the bytes of each record."""
-    content, ends = cells.tobytes(), (np.cumsum(sizes) * CELL.itemsize).tolist()
-    return [content[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-
-def lifetimes(cells: Array, sizes: Array) -> list[int]:
-    """For how many seconds without a write a store keeps each of these records. Totals, of kind 0, stay for ever."""
-    kinds = cells["kind"][np.cumsum(sizes) - 1]
-    seconds: list[int] = np.where(kinds, int(IDLE_SECONDS), 0).tolist()
-    return seconds
 
 
 @step
@@ -238,17 +230,32 @@ def _rehash(old: Array, new: Array) -> None:
 
 
 @kernel
-def _load(records: RecordArrays, names: Tokens, sizes: Array, cells: Array, read_at: float) -> None:
-    start = 0
+def _load(records: RecordArrays, names: Tokens, stored: Stored, spare: Array, read_at: float) -> None:
     for record in range(len(names)):
         header = find_or_create(records, names[record])
         if read_at >= header.read_at:
             header.size, header.read_at = 0, read_at
-            while header.room < min(sizes[record], KEPT_ADS):
-                _double(records, header)
-            for index in range(start, start + sizes[record]):
-                add(records, header, cells[index])
-        start += sizes[record]
+            at, stop = stored.bounds[record, 0], stored.bounds[record, 1]
+            while at < stop:
+                at = _load_run(records, header, stored, at, spare[0])
+
+
+@step
+def _load_run(records: RecordArrays, header: Any, stored: Stored, at: int, spare: Any) -> int:
+    """Returns where it ends. A run is merged already, so the first one goes straight into the pool."""
+    size, is_first, known = run_size(stored.content, at), header.size == 0, 0
+    while header.room < size:
+        _double(records, header)
+    at, previous = at + RUN_HEADER_BYTES, spare
+    for index in range(size):
+        cell = records.pool[header.start + index] if is_first else spare
+        at, known = unpack(stored, at, known, cell, previous)
+        previous = cell
+        if is_first:
+            header.size += 1
+        else:
+            add(records, header, cell)
+    return at
 
 
 @kernel
@@ -265,7 +272,8 @@ def _adopt(records: RecordArrays, names: Tokens, bounds: Array, cells: Array) ->
 @kernel
 def _add_each(records: RecordArrays, names: Tokens, cells: Array) -> None:
     for index in range(len(names)):
-        add(records, find_or_create(records, names[index]), cells[index])
+        if cells[index].name != 0:
+            add(records, find_or_create(records, names[index]), cells[index])
 
 
 @kernel

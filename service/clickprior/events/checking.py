@@ -1,12 +1,12 @@
 """Checking what is sent to be stored against the fields of the models in use."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from clickprior.attributes.fields import Fields, Group
+from clickprior.attributes.fields import Fields, Group, Record
 from clickprior.attributes.values import as_text
 from clickprior.errors import FieldError
-from clickprior.schemas import MAX_ID_CHARACTERS, Event, seconds
+from clickprior.schemas import CLOCK_SLACK_SECONDS, MAX_ID_CHARACTERS, Event, seconds
 
 
 class Checker:
@@ -16,35 +16,51 @@ class Checker:
         self._fields = fields
         self.ignored: set[str] = set()
 
-    def event(self, event: Any, index: int, now: float) -> Event:
-        """The event itself, which this changes."""
-        event["id"] = checked_id(event["id"], "events", index, "id")
-        event["timestamp"] = seconds(event.get("timestamp"), now)
-        if not 0 <= event["timestamp"] < 1e11:
-            raise FieldError("must be after 1970", "events", index, "timestamp")
-        if event["type"] == "impression":
-            self._impression(event, index)
-        return event  # type: ignore[no-any-return]
-
-    def _impression(self, event: Event, index: int) -> None:
-        fields = self._fields
-        self.attributes(event.setdefault("user", {}), fields.user, "user", "events", index, "user")
-        self.attributes(event.setdefault("context", {}), fields.context, "context", "events", index, "context")
-        if type(ad := event["ad"]) is dict:
-            own = ad
-            if pair_names := fields.pair.names:
-                own = {name: value for name, value in ad.items() if name not in pair_names}
-                pair = {name: value for name, value in ad.items() if name in pair_names}
-                self.attributes(pair, fields.pair, "pair", "events", index, "ad")
-            self.attributes(own, fields.ad, "ad", "events", index, "ad")
+    def events(self, events: Sequence[Event], first: int, now: float) -> None:
+        """This changes them into `Event`s. `first` is the place of the first one in its request."""
+        places, shown = [], []
+        for place, event in enumerate(events, first):
+            event["id"] = checked_id(event["id"], "events", place, "id")
+            event["timestamp"] = timestamp = seconds(event.get("timestamp"), now)
+            if not 0 <= timestamp <= now + CLOCK_SLACK_SECONDS:
+                problem = "must be after 1970" if timestamp < 0 else "is in the future; check the sender's clock"
+                raise FieldError(problem, "events", place, "timestamp")
+            if event["type"] == "impression":
+                places.append(place)
+                shown.append(event)
+                if type(event["ad"]) is not dict:
+                    event["ad"] = {"id": checked_id(event["ad"], "events", place, "ad")}
+        fields, ads = self._fields, [event["ad"] for event in shown]
+        for source, group in (("user", fields.user), ("context", fields.context)):
+            records = [event.setdefault(source, {}) for event in shown]
+            self._columns(records, set().union(*records), group, source, places)
+        ad_names = set[str]().union(*ads)
+        self._columns(ads, ad_names & fields.pair.names, fields.pair, "pair", places)
+        self._columns(ads, ad_names - fields.pair.names, fields.ad, "ad", places)
+        for ad in ads:
             ad["id"] = as_text(ad.get("id"))
-        else:
-            event["ad"] = {"id": checked_id(ad, "events", index, "ad")}
+
+    def _columns(self, records: list[Record], names: set[str], group: Group, source: str, places: list[int]) -> None:
+        """One attribute of all the records at a time. Mostly its types show that no value needs a look."""
+        self.ignored.update(group.unread(dict.fromkeys(names), source))
+        for name in sorted(names & {"id", *group.names}):
+            values = [record.get(name) for record in records]
+            if not _plain_types(group, name).issuperset(map(type, values)):
+                for place, value in zip(places, values, strict=True):
+                    if problems := group.problems({name: value}):
+                        raise FieldError(problems[name], "events", place, "ad" if source == "pair" else source, name)
 
     def attributes(self, record: Mapping[str, Any], group: Group, source: str, *where: str | int) -> None:
         for name, problem in group.problems(record).items():
             raise FieldError(problem, *where, name)
         self.ignored.update(group.unread(record, source))
+
+
+def _plain_types(group: Group, name: str) -> set[type]:
+    """Those of which any value can be read."""
+    if name in group.numbers:
+        return {int, float, type(None)}
+    return {type(None)} if name in group.vectors or name in group.lists else {int, str, type(None)}
 
 
 def checked_id(value: Any, *where: str | int) -> str:

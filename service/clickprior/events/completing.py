@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from clickprior.attributes.fields import Group, Record, Side
+from clickprior.events.logged import without_id
 from clickprior.store import catalogue
 
 FEWEST_FLOATS, FEWEST_CHARACTERS = 8, 80
@@ -33,15 +34,40 @@ class Copying(NamedTuple):
         return self._replace(plain=self.plain | {column.name for column in side.tokens})
 
     def copied(self, stored: bytes | None) -> Record:
+        attributes = catalogue.parse_attributes(stored)
+        if self.plain.issuperset(attributes):
+            return attributes
         return {
             name: value
-            for name, value in catalogue.parse_attributes(stored).items()
+            for name, value in attributes.items()
             if name in self.plain or not (name in self.content or _seems_content(value))
         }
 
 
-copied_of_ad = lru_cache(20_000)(Copying.copied)
-"""Ads come again and again."""
+class Completer:
+    """An impression's ad and its user as scoring sees them, but for the catalogue's texts and vectors."""
+
+    def __init__(self, of_ads: Copying, of_users: Copying, pair_names: frozenset[str]) -> None:
+        self._of_ads, self._of_users, self._pair_names = of_ads, of_users, pair_names
+        self._listed = lru_cache(20_000)(self._read_ad)  # ads come again and again
+
+    def user(self, sent: Record, stored: bytes | None) -> Record:
+        return catalogue.merged(self._of_users.copied(stored), sent) if stored else sent
+
+    def ad(self, sent: Record, stored: bytes | None) -> tuple[Record, str]:
+        """With its text for the log."""
+        listed = self._listed(stored)
+        if len(sent) == 1 and listed[0].get("id") == sent["id"]:
+            return listed
+        ad = catalogue.merged(listed[0], sent)
+        return ad, without_id(ad)
+
+    def _read_ad(self, stored: bytes | None) -> tuple[Record, str]:
+        ad = catalogue.merged(self._of_ads.copied(stored), {}, never=self._pair_names)
+        return ad, without_id(ad)
+
+
+completer_for = lru_cache(1)(Completer)
 
 
 def _seems_content(value: Any) -> bool:

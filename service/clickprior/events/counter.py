@@ -1,86 +1,77 @@
 """Counting events in a store, each exactly once: find the new ones, log them, and commit."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from clickprior.attributes.fields import Record
 from clickprior.attributes.values import as_user_id
 from clickprior.counts.counting import Counts, Events
 from clickprior.counts.keys import ALWAYS, Key, Keys, sides_for
-from clickprior.counts.records import split
 from clickprior.errors import Unavailable
-from clickprior.events.commits import ATTEMPTS, Transition, commit
-from clickprior.events.completing import Copying, copied_of_ad
-from clickprior.events.increments import Changed, Target
-from clickprior.events.logged import Logged, as_logged
-from clickprior.events.state import EventState, Stage, packed, scored_by
+from clickprior.events.buckets import Found
+from clickprior.events.commits import ATTEMPTS, OnCounted, Transition, commit
+from clickprior.events.completing import Completer, Copying, completer_for
+from clickprior.events.impressions import Packer, scored_by
+from clickprior.events.increments import Target
+from clickprior.events.logged import Logged, LoggedImpression, as_object, without_id
+from clickprior.events.state import UNSEEN, EventState, Stage
 from clickprior.events.tickets import Tickets
 from clickprior.schemas import Event
 from clickprior.store import catalogue, names
 from clickprior.store.base import Store
 from clickprior.store.metadata import Metadata, amend
 
-SLICE_EVENTS = 250
-"""Scoring gets a turn after this many."""
+SLICE_EVENTS = 100
+"""Work is done on so many events at most between two round trips, which give scoring its turn, in Redis too."""
+_MOST_WINDOW_SECONDS = 1e10  # what a state has bits for
 
 Log = Callable[[list[Logged]], Awaitable[None]]
 OnUnlisted = Callable[[list[str]], None]
-OnCounted = Callable[[Changed], None]
 IsSure = Callable[[Metadata], bool]
-
-
-class _New(NamedTuple):
-    """An event that the store did not know."""
-
-    event: Event  # with its ad and its user completed
-    logged: Logged
 
 
 class _Batch:
     """Events that are received at one moment and logged in one write."""
 
-    def __init__(self, events: Sequence[Event]) -> None:
-        self.events, self.received = events, round(time.time(), 3)
-        self.new: dict[int, _New] = {}  # by their place
+    def __init__(self) -> None:
+        self.received = round(time.time(), 3)
         self.closes: dict[str, float] = {}  # by id
-        self.seen: set[tuple[str, str]] = set()  # the type and the id of each event
-        self.accepted = [False] * len(events)
+        self.seen: set[tuple[str, str]] = set()  # the type and the id of each new event
 
-    def slices(self) -> list[range]:
-        places = range(len(self.events))
-        return [places[start : start + SLICE_EVENTS] for start in places[::SLICE_EVENTS]]
 
-    def new_impressions(self, places: range) -> list[Event]:
-        """As they were sent."""
-        new = [self.events[place] for place in places if place in self.new]
-        return [event for event in new if event["type"] == "impression"]
+class _Slice:
+    """Some events of a batch. Those that the store did not know are *new*, and are held as columns."""
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.events, self.accepted = events, [False] * len(events)
+        self.target: Target | None = None
+        self.routes: list[bytes] = []  # of all the events, in that target
+        self.clicks: dict[int, Logged] = {}  # the new ones, by their place
+        self.impressions: dict[int, LoggedImpression] = {}
+        self.parties: dict[str, list[Record]] = {"user": [], "context": [], "ad": []}  # of those, completed
+
+    def logged(self) -> list[Logged]:
+        new = self.clicks | self.impressions
+        return [new[place] for place in sorted(new)]
+
+    def brought(self, packer: Packer) -> dict[int, EventState]:
+        """The state that each new event would give its id, were it the only one."""
+        states = {place: EventState(b"", click.closes, clicked=True) for place, click in self.clicks.items()}
+        if shown := self.impressions.values():
+            versions = np.array([scored_by(each.model_version, each.score) for each in shown], np.uint64)
+            scores = np.array([each.score or 0.0 for each in shown])
+            packed = packer.pack([each.timestamp for each in shown], scores, versions, self.parties)
+            states.update(zip(self.impressions, map(EventState, packed, [each.closes for each in shown]), strict=True))
+        return states
 
 
 class _Read(NamedTuple):
-    state_names: list[bytes]
-    states: list[EventState]
+    target: Target
+    found: Found
     others: list[bytes | None]
-
-
-class _Catalogued(NamedTuple):
-    """The stored entries of a batch's ads and users, by their ids."""
-
-    ads: dict[str, bytes | None]
-    users: dict[str, bytes | None]
-
-    def completed(self, impression: Event, pair_names: Collection[str], of_ads: Copying, of_users: Copying) -> Event:
-        """Its ad and its user as scoring sees them, but for the catalogue's texts and vectors."""
-        ad, user = impression["ad"], impression.get("user", {})
-        if stored := self.users.get(as_user_id(user.get("id"))):
-            user = catalogue.merged(of_users.copied(stored), user)
-        ad = catalogue.merged(copied_of_ad(of_ads, self.ads[ad["id"]]), ad, never=pair_names)
-        return {"ad": ad, "user": user}
-
-    def unlisted_ads(self) -> list[str]:
-        return [ad_id for ad_id, stored in self.ads.items() if not catalogue.is_listed(stored)]
 
 
 class Counter:
@@ -94,10 +85,11 @@ class Counter:
     ) -> None:
         """New events go to `log` before they are counted. `on_counted` gets the shared records that changed."""
         self._store, self._log, self._on_counted, self._is_sure = store, log, on_counted, is_sure
-        self._window_seconds = max(1.0, dedupe_seconds)
+        self._window_seconds = min(max(1.0, dedupe_seconds), _MOST_WINDOW_SECONDS)
         self._first_keys: list[Key] = list(ALWAYS)
         self._stored_metadata: bytes | None = None
-        self._use(Metadata(keys=self._first_keys))
+        self._metadata = Metadata(keys=self._first_keys)
+        self._target = Target(store, self._metadata.names, self._first_keys)
         self.pair_names: Collection[str] = ()  # never taken from the catalogue, which may predate the model
         self.ad_copying = self.user_copying = Copying()
         self.tickets: Tickets | None = None  # while a canary or a shadow runs
@@ -112,120 +104,105 @@ class Counter:
         counts, one = Counts(Keys(ALWAYS, *sides_for([]))), np.ones(1, np.uint64)
         added = counts.count(Events(np.ones(1), np.ones(1), np.zeros(1), one, np.ones((1, len(ALWAYS)), np.uint64)))
         counts.records.add(one, added.cells[0, :1])
-        counts.records.load(one, split(*counts.records.cells(one)))
+        counts.records.load(one, counts.records.packed(one))
 
     async def count(self, events: Sequence[Event], on_unlisted: OnUnlisted | None = None) -> list[bool]:
         """Whether each event was new. If this raises, some may have been counted, and repeating it is safe.
 
-        `on_unlisted` gets the ids of the ads that the catalogue lacks.
+        `on_unlisted` gets the ids of the ads that the catalogue lacks. Several calls may be under way.
         """
-        batch, tickets = _Batch(events), self.tickets
-        for places in batch.slices():
-            await self._find_new(batch, places, on_unlisted)
-            if tickets and (impressions := batch.new_impressions(places)):
-                await tickets.issue(impressions, batch.closes, batch.received)
-            await asyncio.sleep(0)
-        if batch.new and self._log:
-            await self._log([new.logged for new in batch.new.values()])
-        for places in batch.slices():
-            if self._store.sharded or any(place in batch.new for place in places):
-                await self._commit(batch, places)
+        batch, tickets, logged = _Batch(), self.tickets, []
+        slices = [_Slice(events[start : start + SLICE_EVENTS]) for start in range(0, len(events), SLICE_EVENTS)]
+        for part in slices:
+            await self._find_new(batch, part, on_unlisted)
+            logged += part.logged()
+            if tickets and part.impressions:
+                await tickets.issue([part.events[place] for place in part.impressions], batch.closes, batch.received)
+        if logged and self._log:
+            await self._log(logged)
+        for part in slices:
+            if self._store.sharded or part.impressions or part.clicks:
+                await self._commit(part, batch.received)
             if tickets:
-                await tickets.settle(await self._stages(batch, places), batch.received)
-        return batch.accepted
+                await tickets.settle(await self._stages(part, batch.received), batch.received)
+        return [accepted for part in slices for accepted in part.accepted]
 
-    async def _stages(self, batch: _Batch, places: range) -> dict[str, Stage]:
-        ids = [batch.events[place]["id"] for place in places]
-        states = (await self._read(ids)).states
-        return {event_id: state.at(batch.received).stage for event_id, state in zip(ids, states, strict=True)}
+    async def _stages(self, part: _Slice, now: float) -> dict[str, Stage]:
+        states = (await self._read(part)).found.states
+        return {e["id"]: Stage(states[route].at(now).stage) for e, route in zip(part.events, part.routes, strict=True)}
 
-    async def _find_new(self, batch: _Batch, places: range, on_unlisted: OnUnlisted | None) -> None:
-        events = [batch.events[place] for place in places]
-        ad_ids = list({event["ad"]["id"] for event in events if "ad" in event})
-        user_ids = list({as_user_id(event["user"].get("id")) for event in events if "user" in event} - {""})
-        entry_names = [*map(names.ad, ad_ids), *map(names.user, user_ids)]
-        _, states, entries = await self._read([event["id"] for event in events], entry_names)
+    async def _find_new(self, batch: _Batch, part: _Slice, on_unlisted: OnUnlisted | None) -> None:
+        user_ids = [as_user_id(event["user"].get("id")) if "user" in event else "" for event in part.events]
+        ad_ids, known_users = {event["ad"]["id"] for event in part.events if "ad" in event}, set(user_ids) - {""}
+        target, found, entries = await self._read(part, [*map(names.ad, ad_ids), *map(names.user, known_users)])
         ads = dict(zip(ad_ids, entries[: len(ad_ids)], strict=True))
-        catalogued = _Catalogued(ads, users=dict(zip(user_ids, entries[len(ad_ids) :], strict=True)))
+        users = dict(zip(known_users, entries[len(ad_ids) :], strict=True))
         if on_unlisted:
-            on_unlisted(catalogued.unlisted_ads())
+            on_unlisted([ad_id for ad_id, stored in ads.items() if not catalogue.is_listed(stored)])
 
-        sure, window_end = self._is_sure(self._metadata), round(batch.received + self._window_seconds, 3)
-        viewer_side, ad_side = self._sides
-        of_ads, of_users = self.ad_copying.counting(ad_side), self.user_copying.counting(viewer_side)
-        for place, event, stored in zip(places, events, states, strict=True):
-            state, is_click = stored.at(batch.received), event["type"] == "click"
-            if (state.clicked if is_click else state.impression) or (event["type"], event["id"]) in batch.seen:
+        now, sure, completer = batch.received, self._is_sure(self._metadata), self._completer(target.packer)
+        window_end = round(now + self._window_seconds, 3)
+        new_users, new_contexts, new_ads = part.parties.values()
+        for place, (event, route, user_id) in enumerate(zip(part.events, part.routes, user_ids, strict=True)):
+            state, kind, event_id = found.states[route].at(now), event["type"], event["id"]
+            if (state.clicked if kind == "click" else state.impression) or (kind, event_id) in batch.seen:
                 continue
-            batch.seen.add((event["type"], event["id"]))
-            closes = batch.closes.setdefault(event["id"], state.closes or window_end)
-            whole = event if is_click else event | catalogued.completed(event, self.pair_names, of_ads, of_users)
-            batch.new[place] = _New(whole, as_logged(whole, batch.received, closes, sure))
-        renewals = catalogue.renewals(catalogued.users, batch.received)
-        renewals += catalogue.renewals(catalogued.ads, batch.received, catalogue.ADS)
-        if renewals:
+            batch.seen.add((kind, event_id))
+            closes = batch.closes.setdefault(event_id, state.closes or window_end)
+            common = kind, event_id, float(event["timestamp"]), now, closes, sure
+            if kind == "click":
+                part.clicks[place] = Logged(*common)
+                continue
+            ad_id, context = event["ad"]["id"], event.get("context", {})
+            user = completer.user(event.get("user", {}), users.get(user_id))
+            ad, ad_text = completer.ad(event["ad"], ads[ad_id])
+            new_users.append(user)
+            new_contexts.append(context)
+            new_ads.append(ad)
+            described = user_id or None, ad_id or None, without_id(user), as_object(context), ad_text
+            served = event.get("position"), event.get("score"), event.get("model_version")
+            part.impressions[place] = LoggedImpression(*common, *described, *served)
+        if renewals := catalogue.renewals(users, now) + catalogue.renewals(ads, now, catalogue.ADS):
             await self._store.commit(renewals)
 
-    async def _commit(self, batch: _Batch, places: range) -> None:
+    def _completer(self, packer: Packer) -> Completer:
+        of_ads, of_users = self.ad_copying.counting(packer.ad_side), self.user_copying.counting(packer.viewer_side)
+        return completer_for(of_ads, of_users, frozenset(self.pair_names))
+
+    async def _commit(self, part: _Slice, now: float) -> None:
         """The store is read again now that the events are logged.
 
         So they go to the generation in use, or else to one whose successor has yet to fold the log.
         """
         for _ in range(ATTEMPTS):
-            state_names, states, _ = await self._read([batch.events[place]["id"] for place in places])
-            name_at, stored = dict(zip(places, state_names, strict=True)), dict(zip(state_names, states, strict=True))
-            after = {name: state.at(batch.received) for name, state in stored.items()}
-            new = {place: batch.new[place] for place in places if place in batch.new}
-            added, click_times = [], {}
-            for place, brought in zip(new, self._as_states(list(new.values())), strict=True):
-                name = name_at[place]
-                if (joined := after[name].joined(brought)) is not after[name]:
-                    after[name] = joined
+            target, found, _ = await self._read(part)
+            after = {route: state if now < state.closes else UNSEEN for route, state in found.states.items()}
+            routes, added = part.routes, []
+            for place, brought in part.brought(target.packer).items():
+                state = after[routes[place]]
+                if (joined := state.joined(brought)) is not state:
+                    after[routes[place]] = joined
                     added.append(place)
-                if brought.clicked:
-                    click_times[name] = new[place].event["timestamp"]
-            committed = await commit(self._target, Transition(stored, after, click_times, batch.received))
+            click_times = {routes[place]: click.timestamp for place, click in part.clicks.items()}
+            lost, done = await commit(target, Transition(found, after, click_times, now), self._on_counted)
             for place in added:
-                batch.accepted[place] |= name_at[place] not in committed.lost
-            if committed.changed and self._on_counted:
-                self._on_counted(committed.changed)
-            if committed.done:
+                part.accepted[place] |= found.homes[routes[place]] not in lost
+            if done:
                 return
         raise Unavailable("Other writers keep sending the same events.")
 
-    async def _read(self, ids: list[str], other_names: Sequence[bytes] = ()) -> _Read:
-        """In the generation that is in use."""
+    async def _read(self, part: _Slice, other_names: Sequence[bytes] = ()) -> _Read:
+        """The states of its events, in the generation that is in use."""
         while True:
-            generation = self._target.generation
-            state_names = list(map(generation.event_state, ids))
-            metadata, *stored = await self._store.read([names.METADATA, *state_names, *other_names])
-            if metadata is None or metadata != self._stored_metadata:
-                self._use(Metadata.parse(metadata) if metadata else await amend(self._store, self._first_keys))
-                self._stored_metadata = metadata
-            if self._metadata.generation == generation.id:
-                return _Read(state_names, list(map(EventState.decode, stored[: len(ids)])), stored[len(ids) :])
-
-    def _use(self, metadata: Metadata) -> None:
-        self._metadata, self._sides = metadata, sides_for(metadata.keys)
-        self._target = Target(self._store, metadata.names, Counts(Keys(metadata.keys, *self._sides)))
-
-    def _as_states(self, new: list[_New]) -> list[EventState]:
-        """The state that each event would give its id, were it the only one."""
-        impressions = iter(self._packed([event for event, _ in new if event["type"] == "impression"]))
-        return [
-            EventState(next(impressions), logged.closes)
-            if event["type"] == "impression"
-            else EventState(b"", logged.closes, clicked=True)
-            for event, logged in new
-        ]
-
-    def _packed(self, impressions: list[Any]) -> list[bytes]:
-        if not impressions:
-            return []
-        viewer, ad = (side.read(impressions, stored=True) for side in self._sides)
-        return packed(
-            times=[event["timestamp"] for event in impressions],
-            scores=[event.get("score") or 0 for event in impressions],
-            versions=np.array([scored_by(e.get("model_version"), e.get("score")) for e in impressions], np.uint64),
-            cells=self._target.counts.keys.cells(viewer.tokens, ad.tokens),
-        )
+            target = self._target
+            if part.target is not target:
+                part.target, part.routes = target, target.generation.routes([event["id"] for event in part.events])
+            found, (stored, *others) = await target.buckets.find(part.routes, [names.METADATA, *other_names])
+            metadata = self._metadata
+            if stored is None or stored != self._stored_metadata:
+                metadata = Metadata.parse(stored) if stored else await amend(self._store, self._first_keys)
+                self._metadata, self._stored_metadata = metadata, stored
+                if (metadata.generation, metadata.keys) != (self._target.generation.id, self._target.packer.keys.names):
+                    self._target = Target(self._store, metadata.names, metadata.keys)
+            if metadata.generation == target.generation.id:
+                return _Read(target, found, others)

@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from clickprior.attributes.fields import Fields
-from clickprior.errors import FieldError
 from clickprior.events.checking import Checker
-from clickprior.events.counter import Counter, IsSure, OnCounted
+from clickprior.events.commits import OnCounted
+from clickprior.events.counter import SLICE_EVENTS, Counter, IsSure
 from clickprior.events.event_log import EventLog
 from clickprior.events.logged import Logged
-from clickprior.schemas import CLOCK_SLACK_SECONDS, MAX_EVENTS, Event, EventsRequest, EventsResponse
+from clickprior.schemas import MAX_EVENTS, Event, EventsRequest, EventsResponse
 from clickprior.settings import Settings
 from clickprior.store import catalogue
 from clickprior.store.base import Store
+
+LANES = 3
+"""So many batches may be counted at once, so that the worker has something to do while Redis or the disk works."""
 
 
 class _Counted(NamedTuple):
@@ -36,17 +39,18 @@ class Intake:
         self._writing = ThreadPoolExecutor(1, "clickprior-log")
         self.counter = Counter(store, settings.dedupe_hours * 3600, self._log_events, on_counted, is_sure)
         self._waiting: list[_Request] = []
-        self._draining: asyncio.Task[None] | None = None
+        self._lanes: list[asyncio.Task[None]] = []
 
     async def events(self, request: EventsRequest, fields: Fields) -> EventsResponse:
         now, checker = time.time(), Checker(fields)
-        events = [checker.event(event, index, now) for index, event in enumerate(request.events)]
-        _refuse_future(events, now)
+        events = cast(list[Event], request.events)
+        for first in range(0, len(events), SLICE_EVENTS):
+            await asyncio.sleep(0)  # scoring's turn
+            checker.events(events[first : first + SLICE_EVENTS], first, now)
         counted = _Counted(0, set())
         if events:
             self._waiting.append(_Request(events, future := asyncio.get_running_loop().create_future()))
-            if self._draining is None or self._draining.done():
-                self._draining = asyncio.create_task(self._drain())
+            self._open_a_lane()
             counted = await future
         return EventsResponse(
             accepted=counted.accepted,
@@ -55,11 +59,20 @@ class Intake:
             unknown_ads=_unknown_ads(events, counted.unlisted, fields),
         )
 
+    def _open_a_lane(self) -> None:
+        """A few events wait for the lane that is open, since a batch has a cost of its own."""
+        self._lanes = [lane for lane in self._lanes if not lane.done()]
+        if not self._lanes or (
+            len(self._lanes) < LANES and sum(len(request.events) for request in self._waiting) >= SLICE_EVENTS
+        ):
+            self._lanes.append(asyncio.create_task(self._drain()))
+
     async def _drain(self) -> None:
         """Requests that arrive while one batch is being written share the next batch's round trips and fsync."""
         while self._waiting:
-            sizes = accumulate(len(request.events) for request in self._waiting)
-            taken = sum(size <= MAX_EVENTS for size in sizes)
+            sizes = list(accumulate(len(request.events) for request in self._waiting))
+            share = min(max(SLICE_EVENTS, sizes[-1] // 2), MAX_EVENTS)  # the rest is for the next lane
+            taken = max(1, sum(size <= share for size in sizes))
             requests, self._waiting = self._waiting[:taken], self._waiting[taken:]
             try:
                 await self._count(requests)
@@ -82,16 +95,9 @@ class Intake:
         await asyncio.get_running_loop().run_in_executor(self._writing, self._events.write, events)
 
     async def close(self) -> None:
-        if self._draining:
-            await self._draining
+        await asyncio.gather(*self._lanes)
         self._writing.shutdown()
         self._events.close()
-
-
-def _refuse_future(events: Sequence[Event], now: float) -> None:
-    for index, event in enumerate(events):
-        if event["timestamp"] > now + CLOCK_SLACK_SECONDS:
-            raise FieldError("is in the future; check the sender's clock", "events", index, "timestamp")
 
 
 def _unknown_ads(events: Sequence[Event], unlisted: set[str], fields: Fields) -> list[str]:

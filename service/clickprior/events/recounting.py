@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from clickprior.errors import ClickpriorError, Unavailable
 from clickprior.events.commits import ATTEMPTS, Transition, commit
+from clickprior.events.impressions import Packer
 from clickprior.events.increments import Target
-from clickprior.events.state import EventState, impressions_of
+from clickprior.events.state import EventState
 
 TOLERANCE_SECONDS = 5.0
 """Copies of an event that has no timestamp get their own, and a store may have counted any of them."""
@@ -27,30 +28,30 @@ class Arrival(NamedTuple):
 
 async def recount(target: Target, arrivals: Sequence[Arrival]) -> int:
     """Returns how many impressions the store lacked."""
-    names = [target.generation.event_state(arrival.id) for arrival in arrivals]
-    click_times = {name: arrival.time for name, arrival in zip(names, arrivals, strict=True) if arrival.state.clicked}
-    keys, lacked = len(target.counts.keys.names), set()
+    routes = target.generation.routes([arrival.id for arrival in arrivals])
+    click_times = {
+        route: arrival.time for route, arrival in zip(routes, arrivals, strict=True) if arrival.state.clicked
+    }
+    lacked = set()
     for _ in range(ATTEMPTS):
-        stored = dict(zip(names, map(EventState.decode, await target.store.read(names)), strict=True))
+        found, _ = await target.buckets.find(routes)
         now = time.time()
-        after = {name: state.at(now) for name, state in stored.items()}
-        for name, (_, state, _) in zip(names, arrivals, strict=True):
-            if state.impression and (now >= state.closes or _differ(after[name], state, keys)):
+        after = {route: state.at(now) for route, state in found.states.items()}
+        for route, (_, state, _) in zip(routes, arrivals, strict=True):
+            if state.impression and (now >= state.closes or _differ(after[route], state, target.packer)):
                 raise Diverged
-            if state.impression and not (after[name].impression or state.built_in):
-                lacked.add(name)
-            after[name] = after[name].joined(state.at(now))
-            if state.impression and after[name].closes != state.closes:  # the store missed the id's first event
-                after[name] = replace(after[name], closes=state.closes)
-        if (await commit(target, Transition(stored, after, click_times, now))).done:
+            if state.impression and not (after[route].impression or state.built_in):
+                lacked.add(route)
+            after[route] = after[route].joined(state.at(now))
+            if state.impression and after[route].closes != state.closes:  # the store missed the id's first event
+                after[route] = replace(after[route], closes=state.closes)
+        if (await commit(target, Transition(found, after, click_times, now))).done:
             return len(lacked)
     raise Unavailable("Other writers keep sending the same events.")
 
 
-def _differ(stored: EventState, wanted: EventState, keys: int) -> bool:
+def _differ(stored: EventState, wanted: EventState, packer: Packer) -> bool:
     if not stored.impression or stored.impression == wanted.impression:
         return False
-    counted, logged = impressions_of([stored, wanted], keys)
-    return bool(
-        (counted["cells"] != logged["cells"]).any() or abs(counted["time"] - logged["time"]) > TOLERANCE_SECONDS
-    )
+    both = packer.unpack([stored.impression, wanted.impression])
+    return bool((both.cells[0] != both.cells[1]).any() or abs(both.time[0] - both.time[1]) > TOLERANCE_SECONDS)

@@ -1,20 +1,22 @@
-"""What the store remembers under an event's id, so that a repeat adds nothing and a click finds its impression."""
+"""What the store remembers under an event's id, so that a repeat adds nothing and a click finds its impression.
+
+It is an entry in a bucket: the id's mark, then a 64-bit word, then the packed impression. From its highest bits down,
+the word has the millisecond at which the id closes, the impression's length, `built_in` and `clicked`.
+"""
 
 import math
 import struct
-from collections.abc import Sequence
 from enum import IntEnum
 
-import numpy as np
 from msgspec import Struct
-from numpy.typing import ArrayLike
 
-from clickprior.arrays import Array, Tokens
-from clickprior.store import totals
+from clickprior.store.base import MARK_BYTES
 
 GRACE_SECONDS = 60
 """A state is kept this long after it closes, so that it cannot vanish from under a writer that found it open."""
-_ENDING = struct.Struct("<d?B")
+_HEAD = struct.Struct(f"<{MARK_BYTES}sQ")
+_BUILT_IN_SHIFT, _LENGTH_SHIFT, _CLOSES_SHIFT = 1, 3, 15
+_LENGTHS = 1 << _CLOSES_SHIFT - _LENGTH_SHIFT
 
 
 class Stage(IntEnum):
@@ -25,34 +27,15 @@ class Stage(IntEnum):
     CLICKED = 2
 
 
-def impression_dtype(keys: int) -> np.dtype[np.void]:
-    """All that counting needs of an impression. `version` names the totals of the version that scored it, or is 0."""
-    return np.dtype([("time", "<f8"), ("score", "<f8"), ("version", "<u8"), ("cells", "<u8", (keys,))])
-
-
-def packed(times: ArrayLike, scores: ArrayLike, versions: ArrayLike, cells: Tokens) -> list[bytes]:
-    """Impressions as their states hold them."""
-    rows = np.zeros(len(cells), impression_dtype(cells.shape[1]))
-    rows["time"], rows["score"], rows["version"], rows["cells"] = times, scores, versions, cells
-    return rows.view(f"V{rows.itemsize}").tolist()  # type: ignore[no-any-return]
-
-
-def scored_by(version: str | None, score: float | None) -> int:
-    """An impression's `version`."""
-    return totals.version_record(version) if version and score is not None else 0
-
-
 class EventState(Struct, gc=False, frozen=True):
-    impression: bytes = b""  # one `impression_dtype`, once it has come
+    impression: bytes = b""  # packed, once it has come
     closes: float = 0.0  # from then on the id is new again
     clicked: bool = False
-    built_in: int = Stage.NOTHING  # the stage that a rebuild counted, which has left no idempotency keys
+    built_in: int = 0  # the `Stage` that is in the counts without a proof of its own, as after a rebuild
 
     @property
-    def stage(self) -> Stage:
-        if not self.impression:
-            return Stage.NOTHING
-        return Stage.CLICKED if self.clicked else Stage.SHOWN
+    def stage(self) -> int:
+        return 1 + self.clicked if self.impression else 0
 
     def at(self, now: float) -> "EventState":
         return self if now < self.closes else UNSEEN
@@ -68,21 +51,33 @@ class EventState(Struct, gc=False, frozen=True):
         return self
 
     def ttl_seconds(self, now: float) -> int:
-        return max(math.ceil(self.closes - now), 0) + GRACE_SECONDS
+        return math.ceil(self.closes - now) + GRACE_SECONDS if now < self.closes else GRACE_SECONDS
 
-    def encode(self) -> bytes:
-        return self.impression + _ENDING.pack(self.closes, self.clicked, self.built_in) if self.closes else b""
+    def encode(self, mark: bytes) -> bytes:
+        word = round(self.closes * 1000) << _CLOSES_SHIFT | len(self.impression) << _LENGTH_SHIFT
+        return _HEAD.pack(mark, word | self.built_in << _BUILT_IN_SHIFT | self.clicked) + self.impression
 
     @staticmethod
-    def decode(stored: bytes | None) -> "EventState":
-        if not stored:
-            return UNSEEN
-        end = len(stored) - _ENDING.size
-        return EventState(stored[:end], *_ENDING.unpack_from(stored, end))
+    def decode(bucket: bytes, at: int) -> "EventState":
+        _, word = _HEAD.unpack_from(bucket, at)
+        start, length = at + _HEAD.size, (word >> _LENGTH_SHIFT) % _LENGTHS
+        closes, built_in = (word >> _CLOSES_SHIFT) / 1000, word >> _BUILT_IN_SHIFT & 3
+        return EventState(bucket[start : start + length], closes, bool(word & 1), built_in)
 
 
 UNSEEN = EventState()
 
 
-def impressions_of(states: Sequence[EventState], keys: int) -> Array:
-    return np.frombuffer(b"".join([state.impression for state in states]), impression_dtype(keys))
+def first_closes(bucket: bytes) -> float:
+    """Of its oldest entry."""
+    return (_HEAD.unpack_from(bucket)[1] >> _CLOSES_SHIFT) / 1000  # type: ignore[no-any-return]
+
+
+def entries(bucket: bytes) -> list[tuple[bytes, float]]:
+    """Each with the time at which it closes."""
+    found, at = [], 0
+    while at < len(bucket):
+        _, word = _HEAD.unpack_from(bucket, at)
+        start, at = at, at + _HEAD.size + (word >> _LENGTH_SHIFT) % _LENGTHS
+        found.append((bucket[start:at], (word >> _CLOSES_SHIFT) / 1000))
+    return found

@@ -6,6 +6,9 @@ from typing import Protocol
 from msgspec import Struct
 
 ANYTHING = b"*"
+SEALED = b"-"
+"""What is left of a bucket that takes no more entries."""
+MARK_BYTES = 8
 
 
 class CompareAndSet(Struct, gc=False):
@@ -18,6 +21,23 @@ class CompareAndSet(Struct, gc=False):
     seen: bytes
     value: bytes
     ttl_seconds: int = 0  # 0 is for ever
+
+
+class Splice(Struct, gc=False):
+    """Put an entry in a bucket, which is entries end to end. Each starts with a mark that occurs nowhere else in it.
+
+    It replaces `seen`, provided that is still there. If `seen` is b"", it goes at the end, provided that its mark is
+    not there. It also fails if the bucket has been sealed, or has gone since it was read.
+    """
+
+    name: bytes
+    seen: bytes
+    entry: bytes
+    ttl_seconds: int  # the bucket is kept at least this long
+    bucket_bytes: int  # when it was read
+
+
+Update = CompareAndSet | Splice
 
 
 class Append(Struct, gc=False):
@@ -43,7 +63,7 @@ class Store(Protocol):
     async def read(self, names: Sequence[bytes]) -> list[bytes | None]:
         """In one round trip."""
 
-    async def commit(self, updates: Sequence[CompareAndSet], appends: Sequence[Append] = ()) -> set[bytes]:
+    async def commit(self, updates: Sequence[Update], appends: Sequence[Append] = ()) -> set[bytes]:
         """Write everything, or nothing if a comparison fails. Returns the names of the values that were not written."""
 
     def scan(self, start: bytes) -> AsyncIterator[list[bytes]]:

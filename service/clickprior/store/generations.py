@@ -9,7 +9,7 @@ from typing import Self
 
 from clickprior.counts.keys import Key
 from clickprior.errors import Unavailable
-from clickprior.store.base import ANYTHING, CompareAndSet, Store
+from clickprior.store.base import ANYTHING, CompareAndSet, Store, Update
 from clickprior.store.metadata import Metadata, amend, read_metadata
 from clickprior.store.names import Generation
 
@@ -28,7 +28,7 @@ class Draft:
     """A generation that no worker uses yet."""
 
     def __init__(self, store: Store, keys: list[Key]) -> None:
-        self._store, self.keys, self.names = store, keys, Generation.new()
+        self.store, self.keys, self.names = store, keys, Generation.new()
         self._head, self._commits = b"", 0
 
     @classmethod
@@ -46,13 +46,13 @@ class Draft:
         await sweep(store)
         return draft
 
-    async def write(self, values: Sequence[CompareAndSet]) -> None:
+    async def write(self, values: Sequence[Update]) -> None:
         self._commits += 1
         await self._commit(values, b"draft %d" % self._commits)
 
-    async def _commit(self, values: Sequence[CompareAndSet], head: bytes) -> None:
-        heads = [CompareAndSet(name, self._head, head) for name in self.names.heads(self._store.sharded)]
-        if await self._store.commit([*heads, *values]):
+    async def _commit(self, values: Sequence[Update], head: bytes) -> None:
+        heads = [CompareAndSet(name, self._head, head) for name in self.names.heads(self.store.sharded)]
+        if await self.store.commit([*heads, *values]):
             raise Superseded
         self._head = head
 
@@ -65,7 +65,7 @@ class Draft:
             metadata.drafts, metadata.caught_up, metadata.swept = [], False, False
 
         await self._commit([], b"%d" % position)
-        return await amend(self._store, self.keys, flip)
+        return await amend(self.store, self.keys, flip)
 
 
 async def move_on(store: Store, metadata: Metadata, start: int, position: int) -> None:

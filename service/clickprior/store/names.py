@@ -1,15 +1,23 @@
 """The names in a store. Each starts with the hash tag of one of 64 shards, so no id can choose its own."""
 
 import secrets
-from binascii import crc_hqx
+from binascii import crc_hqx, hexlify
+from collections.abc import Iterable
 from itertools import count
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
+
+from clickprior.store.base import MARK_BYTES
 
 SHARDS = 64
+
+
+def _slot(tag: bytes) -> int:
+    return crc_hqx(tag, 0) % 16_384
 
 
 def _prefixes() -> list[bytes]:
@@ -18,7 +26,7 @@ def _prefixes() -> list[bytes]:
     numbers = count(1000)
     while len(found) < SHARDS:
         tag = b"%d" % next(numbers)
-        found.setdefault(crc_hqx(tag, 0) % 16_384 * SHARDS // 16_384, b"cp{%b}" % tag)
+        found.setdefault(_slot(tag) * SHARDS // 16_384, b"cp{%b}" % tag)
     return [found[shard] for shard in range(SHARDS)]
 
 
@@ -27,14 +35,25 @@ _NUMBERS = {prefix: number for number, prefix in enumerate(_PREFIXES)}
 METADATA = _PREFIXES[0] + b"ledger"
 ANY_SHARD = b"cp{????}"
 """A glob for the tags."""
+SLOTS = {prefix: _slot(prefix[3:-1]) for prefix in _PREFIXES}
+shard_of = itemgetter(slice(len(ANY_SHARD)))
+"""The tag that a name starts with."""
+
+# A route is a shard's tag, a generation and a letter; two digits that the first buckets have; the digits of a mark; and
+# that mark. Only the mark is stored, so 74 bits of an id's hash tell it from the others.
+ROUTE_START_BYTES = len(ANY_SHARD + b"g123456e")
+ROUTE_ROOT_BYTES = ROUTE_START_BYTES + 2
+ROUTE_BYTES = ROUTE_ROOT_BYTES + 2 * MARK_BYTES
+_IN_BASE_FOUR = bytes.maketrans(b"0123456789abcdef", b"0123" * 4)
+
+
+def digits_of(hashed: bytes) -> bytes:
+    """Two for each byte, from 0 to 3."""
+    return hexlify(hashed).translate(_IN_BASE_FOUR)
 
 
 def in_every_shard(start: bytes) -> list[bytes]:
     return [prefix + start for prefix in _PREFIXES]
-
-
-def shard_of(name: bytes) -> bytes:
-    return name[: name.index(b"}") + 1]
 
 
 def ad(ad_id: str) -> bytes:
@@ -90,6 +109,8 @@ class Generation:
     def __init__(self, own_id: str) -> None:
         self.id = own_id
         self._starts = in_every_shard(self.START + own_id.encode())
+        self._state_starts = [start + b"e" for start in self._starts]
+        self._proof_starts = [start + b"r" for start in self._starts]
         layout = [("start", f"S{len(self._starts[0]) + 1}"), ("name", ">u8")]
         self._records = np.array([(start + b"n", 0) for start in self._starts], layout)
 
@@ -108,14 +129,17 @@ class Generation:
         found["name"] = names
         return found.view(f"V{found.itemsize}").tolist()  # type: ignore[no-any-return]
 
-    def event_state(self, event_id: str) -> bytes:
-        """What has arrived of an impression and its click."""
-        raw = event_id.encode()
-        return b"%be%b" % (self._starts[xxh3_64_intdigest(raw) % SHARDS], raw)
+    def routes(self, event_ids: Iterable[str]) -> list[bytes]:
+        """To the state of each id: what has arrived of an impression and its click."""
+        starts = self._state_starts
+        return [
+            starts[hashed[0] % SHARDS] + digits_of(hashed[-MARK_BYTES - 1 :]) + hashed[-MARK_BYTES:]
+            for hashed in map(xxh3_128_digest, map(str.encode, event_ids))
+        ]
 
-    def idempotency_key(self, shard: int, work: bytes) -> bytes:
-        """Proof that one shard has had its part of some work."""
-        return b"%br%b" % (self._starts[shard], xxh3_128_hexdigest(work).encode())
+    def proof(self, shard: int, route: bytes) -> bytes:
+        """The route to the proof that one shard has had its part of an event."""
+        return self._proof_starts[shard] + route[ROUTE_START_BYTES:]
 
     def heads(self, sharded: bool) -> list[bytes]:
         """How far each shard has got. Shards that can only be lost together have one."""

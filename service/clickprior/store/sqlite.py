@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import astuple
 
 from clickprior.errors import InputError, Unavailable
-from clickprior.store.base import ANYTHING, Append, CompareAndSet
+from clickprior.store.base import ANYTHING, MARK_BYTES, SEALED, Append, CompareAndSet, Splice, Update
 from clickprior.store.names import in_every_shard
 
 _NAMES_PER_QUERY = 10_000
@@ -46,16 +46,19 @@ class SqliteStore:
             found = _select(self._reader, names)
         return [found.get(name) for name in names]
 
-    async def commit(self, updates: Sequence[CompareAndSet], appends: Sequence[Append] = ()) -> set[bytes]:
+    async def commit(self, updates: Sequence[Update], appends: Sequence[Append] = ()) -> set[bytes]:
         return await asyncio.get_running_loop().run_in_executor(self._writing, self._commit, updates, appends)
 
-    def _commit(self, updates: Sequence[CompareAndSet], appends: Sequence[Append]) -> set[bytes]:
+    def _commit(self, updates: Sequence[Update], appends: Sequence[Append]) -> set[bytes]:
         with _available(), self._writer as database:
             database.execute("BEGIN IMMEDIATE")
             held = _select(database, [update.name for update in updates] + [append.name for append in appends])
-            if any(update.seen not in (ANYTHING, held.get(update.name, b"")) for update in updates):
+            sets = [update for update in updates if isinstance(update, CompareAndSet)]
+            splices = [update for update in updates if isinstance(update, Splice)]
+            unchanged = all(each.seen in (ANYTHING, held.get(each.name, b"")) for each in sets)
+            if not unchanged or not all(_splice(each, held) for each in splices):
                 return {update.name for update in updates}
-            writes = [(update.name, update.value, update.ttl_seconds) for update in updates]
+            writes = [(each.name, each.value, each.ttl_seconds) for each in sets]
             for name, cells, seen, merged, ttl_seconds in map(astuple, appends):
                 old = held.get(name, b"")
                 held[name] = merged + old[len(seen) :] if merged and old.startswith(seen) else old + cells
@@ -65,11 +68,16 @@ class SqliteStore:
                 "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET value = ?2, expires = ?3",
                 [(name, value, now + ttl if ttl else None) for name, value, ttl in sorted(writes, key=lambda w: w[0])],
             )
+            database.executemany(
+                "INSERT INTO records VALUES (?1, ?2, ?3) "
+                "ON CONFLICT (name) DO UPDATE SET value = ?2, expires = max(expires, ?3)",
+                [(each.name, held[each.name], now + each.ttl_seconds) for each in splices],
+            )
             deleted = [(name,) for name, value, _ in writes if not value]
             database.executemany("DELETE FROM records WHERE name = ? AND length(value) = 0", deleted)
             database.execute(
                 "DELETE FROM records WHERE rowid IN (SELECT rowid FROM records WHERE expires < ? LIMIT ?)",
-                (now, 2 * len(writes)),
+                (now, 2 * (len(updates) + len(appends))),
             )
         return set()
 
@@ -92,6 +100,15 @@ class SqliteStore:
             with suppress(sqlite3.Error):
                 self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         self._writer.close()
+
+
+def _splice(splice: Splice, held: dict[bytes, bytes]) -> bool:
+    """Whether it could be made."""
+    old = held.get(splice.name, b"")
+    if old == SEALED or (splice.bucket_bytes and not old):
+        return False
+    held[splice.name] = old.replace(splice.seen, splice.entry, 1) if splice.seen else old + splice.entry
+    return splice.seen in old if splice.seen else splice.entry[:MARK_BYTES] not in old
 
 
 def _select(database: sqlite3.Connection, names: Sequence[bytes]) -> dict[bytes, bytes]:

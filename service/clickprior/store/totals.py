@@ -13,6 +13,7 @@ from clickprior.arrays import Array, Tokens
 from clickprior.attributes.values import token
 from clickprior.counts.cells import CELL, HOUR, IDLE_SECONDS
 from clickprior.counts.counting import Events
+from clickprior.counts.packing import pack
 from clickprior.counts.records import Records
 from clickprior.schemas import Outcomes, Shadowing
 from clickprior.store import names
@@ -53,7 +54,8 @@ TOTAL = token("total", 2) // SHARDS * SHARDS
 
 
 def version_record(version: str) -> int:
-    return token(version, 1) // SHARDS * SHARDS
+    """It has 32 bits, since each impression's state holds them."""
+    return (token(version, 1) >> 32 or 1) * SHARDS
 
 
 def copies(record: int, store: Store) -> list[int]:
@@ -63,7 +65,12 @@ def copies(record: int, store: Store) -> list[int]:
 def _added_up(stored: Sequence[bytes | None]) -> Array:
     records, name = Records(), np.ones(1, np.uint64)
     records.load(name, [b"".join(filter(None, stored))])
-    return records.cells(name)[0]
+    header = records.headers_of(name)[0]
+    return records.arrays.pool[header["start"] : header["start"] + header["size"]]
+
+
+def as_record(cells: Array) -> bytes:
+    return pack(cells.view(CELL), np.array([len(cells)]))[0]
 
 
 def total_of(stored: Sequence[bytes | None]) -> Array:
@@ -83,6 +90,8 @@ async def _read_copies(store: Store, record: int) -> list[bytes | None]:
 
 def for_events(events: Events, traffic: Array, shards: Tokens, versions: Tokens, scores: Array) -> tuple[Tokens, Array]:
     """What events add to the total, and to the record of the version that scored them, if that is not 0."""
+    if not versions.any():
+        return np.uint64(TOTAL) + shards, TRAFFIC.like(traffic).view(CELL)
     version_copies, cells = for_versions(events, np.where(versions != 0, versions + shards, 0), scores)
     records = np.concatenate([np.uint64(TOTAL) + shards, version_copies])
     return records, np.concatenate([TRAFFIC.like(traffic), cells], dtype=CELL, casting="no")
@@ -110,10 +119,10 @@ async def add_shadowing(store: Store, version: str, served: Array, shadow: Array
     sums, difference = _SHADOW.like(blank), _DIFFERENCE.like(blank)
     sums["ads"], sums["served_scores"], sums["shadow_scores"] = len(served), served.sum(), shadow.sum()
     difference["differences"] = np.abs(shadow - served).sum()
-    added = sums.tobytes() + difference.tobytes()
+    added = as_record(sums) + as_record(difference)
     name = names.shadowing(version)
     seen = (await store.read([name]))[0] or b""
-    await store.commit([], [Append(name, added, seen, _added_up([seen, added]).tobytes(), int(IDLE_SECONDS))])
+    await store.commit([], [Append(name, added, seen, as_record(_added_up([seen, added])), int(IDLE_SECONDS))])
 
 
 async def report(store: Store, version: str) -> tuple[Outcomes | None, Shadowing | None]:

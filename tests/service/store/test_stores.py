@@ -73,7 +73,7 @@ def test_a_scan_finds_the_names_that_begin_so_in_every_shard(any_store, monkeypa
     for module in ("redis", "sqlite"):
         monkeypatch.setattr(f"clickprior.store.{module}._NAMES_PER_SCAN", 3)
     ads, odd = {names.ad(str(number)) for number in range(400)}, names.ad("[*]\\?é")
-    others = {GENERATION.event_state("}a"), names.METADATA, *GENERATION.records([2**64 - 1])}
+    others = {*GENERATION.routes(["}a"]), names.METADATA, *GENERATION.records([2**64 - 1])}
 
     async def check(store):
         await store.commit([CompareAndSet(name, b"", b"1") for name in [*ads, odd, *others]])

@@ -2,16 +2,15 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from operator import attrgetter
 
 import polars as pl
 from msgspec import DecodeError, json
 
-from clickprior.counts.counting import Counts
-from clickprior.counts.keys import Key, Keys, sides_for
 from clickprior.events.event_log import EventLog
+from clickprior.events.impressions import Packer
 from clickprior.events.increments import Target
 from clickprior.events.logged import Logged
 from clickprior.events.recounting import Arrival, recount
@@ -44,10 +43,10 @@ async def catch_up(
     store: Store, metadata: Metadata, history: History, position: int, tail: EventLog, progress: Progress
 ) -> int:
     """Returns how many impressions the store lacked. Raises `Diverged` if only a rebuild can make it right."""
-    target = Target(store, metadata.names, Counts(Keys(metadata.keys, *sides_for(metadata.keys))))
+    target = Target(store, metadata.names, metadata.keys)
     lacked = 0
     for rows in history.in_time_order(_after(position), state_columns(metadata.keys), _after(position, "max.")):
-        arrivals = sorted(_arrivals(rows, metadata.keys, position), key=attrgetter("time"))
+        arrivals = sorted(_arrivals(rows, target.packer, position), key=attrgetter("time"))
         with progress("Catching up", len(arrivals)) as advance:
             for part in _parts(arrivals):
                 lacked += await recount(target, part)
@@ -62,9 +61,9 @@ def _after(position: int, of_files: str = "") -> pl.Expr:
     return (pl.col(f"{of_files}added_in") > position) | (pl.col(f"{of_files}clicked_in") > position)
 
 
-def _arrivals(rows: pl.DataFrame, keys: Sequence[Key], position: int) -> Iterator[Arrival]:
+def _arrivals(rows: pl.DataFrame, packer: Packer, position: int) -> Iterator[Arrival]:
     own = rows.select("id", "closes", "time", "click_time", "added_in").iter_rows()
-    for impression, row in zip(packed_impressions(rows, keys), own, strict=True):
+    for impression, row in zip(packed_impressions(rows, packer), own, strict=True):
         event_id, closes, shown_at, clicked_at, added_in = row
         built_in = Stage.SHOWN if added_in <= position else Stage.NOTHING
         if not built_in:

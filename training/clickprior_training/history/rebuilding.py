@@ -8,7 +8,10 @@ import polars as pl
 
 from clickprior.counts.cells import EXPIRES, IDLE_SECONDS
 from clickprior.counts.counting import Counts, Events
-from clickprior.counts.records import Records, split
+from clickprior.counts.packing import pack
+from clickprior.counts.records import Records
+from clickprior.events.buckets import Buckets
+from clickprior.events.impressions import Packer
 from clickprior.events.state import EventState, Stage
 from clickprior.store import totals
 from clickprior.store.base import ANYTHING, CompareAndSet
@@ -39,7 +42,7 @@ async def _write_counts(draft: Draft, counts: Counts, history: History, progress
             cells, sizes = counts.records.cells(part)
             alive = cells["last"] >= np.where(cells["kind"] & EXPIRES, expired_before, dead_before)
             names, sizes = np.unique(part.repeat(sizes)[alive], return_counts=True)
-            records = zip(draft.names.records(names), split(cells[alive], sizes), strict=True)
+            records = zip(draft.names.records(names), pack(cells[alive], sizes), strict=True)
             await draft.write([CompareAndSet(name, ANYTHING, value, int(IDLE_SECONDS)) for name, value in records])
             advance(len(part))
 
@@ -58,7 +61,7 @@ async def _write_totals(draft: Draft, counts: Counts, history: History) -> None:
     if counts.total["impressions"].any():
         records.add(np.array([totals.TOTAL], np.uint64), totals.TRAFFIC.like(counts.total))
     held = records.names()
-    values = zip(draft.names.records(held), split(*records.cells(held)), strict=True)
+    values = zip(draft.names.records(held), records.packed(held), strict=True)
     await draft.write([CompareAndSet(name, ANYTHING, value) for name, value in values])
 
 
@@ -75,13 +78,17 @@ def _version_totals(history: History) -> Records:
 
 
 async def _write_open_states(draft: Draft, history: History) -> None:
-    now = time.time()
+    now, packer, buckets = time.time(), Packer(draft.keys), Buckets(draft.store)
     for rows in history.in_time_order(pl.col("closes") > now, state_columns(draft.keys), pl.col("max.closes") > now):
-        impressions, writes = packed_impressions(rows, draft.keys), []
-        ids = rows.select("id", "closes", pl.col("click_time").is_not_null()).iter_rows()
-        for impression, (event_id, closes, clicked) in zip(impressions, ids, strict=True):
-            state = EventState(impression, closes, clicked, built_in=Stage.CLICKED if clicked else Stage.SHOWN)
-            name = draft.names.event_state(event_id)
-            writes.append(CompareAndSet(name, ANYTHING, state.encode(), state.ttl_seconds(now)))
-        for start in range(0, len(writes), VALUES_PER_COMMIT):
-            await draft.write(writes[start : start + VALUES_PER_COMMIT])
+        for part in rows.iter_slices(VALUES_PER_COMMIT):
+            own = part["closes"].to_list(), part["click_time"].is_not_null().to_list()
+            routes = draft.names.routes(part["id"].to_list())
+            states = {
+                route: EventState(impression, closes, clicked, built_in=Stage.CLICKED if clicked else Stage.SHOWN)
+                for route, impression, closes, clicked in zip(
+                    routes, packed_impressions(part, packer), *own, strict=True
+                )
+            }
+            found, _ = await buckets.find(routes)
+            await draft.write(found.writes(states, now))
+            await buckets.tidy(found.untidy(states, now), now)

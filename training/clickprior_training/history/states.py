@@ -4,20 +4,38 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from msgspec import json
 
 from clickprior.arrays import Tokens
+from clickprior.attributes.fields import Record
 from clickprior.counts.keys import Key
-from clickprior.events.state import packed, scored_by
-from clickprior_training.history.tallies import as_tallies, columns_for, with_cells
+from clickprior.events.impressions import Packer, scored_by
+from clickprior_training.history.tallies import columns_for
+
+_ROWS_AT_ONCE = 10_000
 
 
 def state_columns(keys: Sequence[Key]) -> list[str]:
     return [*columns_for(keys), "id", "closes", "score", "model_version"]
 
 
-def packed_impressions(rows: pl.DataFrame, keys: Sequence[Key]) -> list[bytes]:
-    cells = as_tallies(with_cells(rows, keys), keys).cells
-    return packed(rows["time"].to_numpy(), rows["score"].fill_null(0).to_numpy(), version_records(rows), cells)
+def packed_impressions(rows: pl.DataFrame, packer: Packer) -> list[bytes]:
+    """`rows` have the `state_columns`."""
+    packed = []
+    for part in rows.iter_slices(_ROWS_AT_ONCE):
+        parties = {holder: _attributes(part, holder) for holder in ("user", "context", "ad")}
+        scores = part["score"].fill_null(0).to_numpy()
+        packed += packer.pack(part["time"].to_list(), scores, version_records(part), parties)
+    return packed
+
+
+def _attributes(rows: pl.DataFrame, holder: str) -> list[Record]:
+    texts = rows[holder].fill_null("{}").to_list() if holder in rows.columns else ["{}"] * rows.height
+    records = json.decode(f"[{','.join(texts)}]")
+    if holder != "context":
+        for record, own_id in zip(records, rows[f"{holder}_id"].to_list(), strict=True):
+            record["id"] = own_id
+    return list(records)
 
 
 def version_records(rows: pl.DataFrame) -> Tokens:

@@ -10,6 +10,7 @@ from msgspec import Struct, json
 from clickprior.counts.cells import CELL
 from clickprior.counts.counting import Counts
 from clickprior.counts.keys import Key, Keys, sides_for
+from clickprior.counts.packing import pack
 from clickprior.counts.records import Records
 from clickprior.errors import InputError
 from clickprior.settings import Settings
@@ -101,8 +102,10 @@ async def _cells(store: Store, keys: list[Key]) -> Cells:
 
 
 def _widened(stored: bytes) -> bytes:
+    """As today's store would hold it, with a run for each cell, since they may not be merged."""
     old = np.frombuffer(stored, np.uint8).reshape(-1, _CELL_BYTES)
-    return np.pad(old, [(0, 0), (0, CELL.itemsize - _CELL_BYTES)]).tobytes()
+    cells = np.pad(old, [(0, 0), (0, CELL.itemsize - _CELL_BYTES)]).view(CELL)[:, 0]
+    return b"".join(pack(cells, np.ones(len(cells))))
 
 
 async def empty(store: Store) -> None:

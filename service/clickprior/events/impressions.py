@@ -1,0 +1,99 @@
+"""Impressions as their states hold them: all that counting needs, in few bytes.
+
+One is a MessagePack array of its time, its version and score in one number, and its value in each column that some key
+reads. A value is its text or its number where that is short, and else its token.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import msgpack
+
+from clickprior.arrays import Array, Tokens
+from clickprior.attributes.fields import Column, Record
+from clickprior.attributes.values import as_text, as_user_id, token
+from clickprior.counts.keys import USER, Key, Keys, sides_for
+from clickprior.store import totals
+from clickprior.store.names import SHARDS
+
+_MOST_CHARACTERS = 8
+_LEAST_TOKEN = 10**_MOST_CHARACTERS
+_SCORED = np.dtype([("score", "<f4"), ("version", "<u4")])
+_encode = msgpack.Encoder().encode
+_version_record = lru_cache(64)(totals.version_record)
+
+
+class Impressions(NamedTuple):
+    time: Array
+    score: Array
+    version: Tokens  # names the totals of the version that scored it, or is 0
+    cells: Tokens  # [impressions, keys]
+
+
+def scored_by(version: str | None, score: float | None) -> int:
+    """An impression's `version`."""
+    return _version_record(version) if version and score is not None else 0
+
+
+class Packer:
+    def __init__(self, keys: Sequence[Key]) -> None:
+        self.viewer_side, self.ad_side = sides_for(keys)
+        self.keys = Keys(keys, self.viewer_side, self.ad_side)
+        self._columns = [*self.viewer_side.tokens, *self.ad_side.tokens]
+        self._shorteners = [partial(_shortened, column.salt, _text_reader(column)) for column in self._columns]
+        self._remembering = [
+            shorten if column.name == "id" else lru_cache(4096, typed=True)(shorten)
+            for column, shorten in zip(self._columns, self._shorteners, strict=True)
+        ]
+
+    def pack(
+        self, times: list[float], scores: Array, versions: Tokens, parties: Mapping[str, Sequence[Record]]
+    ) -> list[bytes]:
+        """`parties` has each impression's "user", "context" and "ad". A value that cannot be read is missing."""
+        scored = np.zeros(len(times), _SCORED)
+        scored["score"], scored["version"] = np.where(versions, scores, 0), versions // SHARDS
+        columns = []
+        for column, quick, plain in zip(self._columns, self._remembering, self._shorteners, strict=True):
+            name = column.name
+            values = [record.get(name) for record in parties[column.holder]]
+            try:
+                columns.append(list(map(quick, values)))
+            except TypeError:  # a list cannot be remembered
+                columns.append(list(map(plain, values)))
+        return list(map(_encode, zip(times, scored.view("<u8").tolist(), *columns, strict=True)))
+
+    def unpack(self, packed: Sequence[bytes]) -> Impressions:
+        rows = msgpack.decode(b"\xdd%b%b" % (len(packed).to_bytes(4), b"".join(packed)))  # as one array
+        times, numbers, *values = zip(*rows, strict=True) if rows else [()] * (2 + len(self._columns))
+        tokens = np.array(list(map(_tokens, self._columns, values)), np.uint64).T
+        if "" in values[USER]:
+            tokens[[user == "" for user in values[USER]], USER] = 0
+        scored, viewer_columns = np.array(numbers, "<u8").view(_SCORED), len(self.viewer_side.tokens)
+        return Impressions(
+            np.array(times, np.float64),
+            scored["score"].astype(np.float64),
+            scored["version"] * np.uint64(SHARDS),
+            self.keys.cells(tokens[:, :viewer_columns], tokens[:, viewer_columns:]),
+        )
+
+
+def _text_reader(column: Column) -> Callable[[Any], str]:
+    return as_user_id if str(column) == "user.id" else as_text
+
+
+def _shortened(salt: int, read: Callable[[Any], str], value: Any) -> str | int:
+    try:
+        text = read(value)
+    except ValueError:
+        return ""
+    if len(text) > _MOST_CHARACTERS or not text.isascii():
+        return own if (own := token(text, salt)) >= _LEAST_TOKEN else text
+    return int(text) if text.isdigit() and (text[0] != "0" or text == "0") else text
+
+
+def _tokens(column: Column, values: Sequence[str | int]) -> list[int]:
+    salt = column.salt
+    of = {v: v if type(v) is int and v >= _LEAST_TOKEN else token(str(v), salt) for v in set(values)}
+    return list(map(of.__getitem__, values))
