@@ -1,9 +1,11 @@
 """Requests and responses: the one set of types for the service, the client and the in-process scorer."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NotRequired, Self
 
+import msgspec
 from pydantic import (
     AwareDatetime,
     BaseModel,
@@ -25,6 +27,7 @@ MAX_ADS = MAX_USERS = MAX_EVENTS = 10_000
 MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS, MAX_LIST_ITEMS, MAX_BODY_BYTES = 256, 4096, 4096, 16 << 20
 MAX_IGNORED = 64
 """A response names at most this many unread attributes of a request's ads."""
+MAX_POSITION = 1_000_000
 _BRANCHES = ("as id", "as object", "impression", "click")
 """What pydantic puts in an error's path to say which form of a value it tried."""
 CLOCK_SLACK_SECONDS = 300
@@ -66,7 +69,7 @@ Timestamp = Annotated[
 ]
 
 
-Position = Annotated[int, Field(ge=0, le=1_000_000)]
+Position = Annotated[int, Field(ge=0, le=MAX_POSITION)]
 
 
 def seconds(timestamp: float | datetime | None, now: float) -> float:
@@ -210,10 +213,61 @@ class Click(TypedDict):
     timestamp: NotRequired[Timestamp | None]
 
 
+_PlainId = Annotated[str, msgspec.Meta(max_length=MAX_ID_CHARACTERS)]
+_PlainText = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARACTERS)]
+_PlainWhole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_PlainItem = _PlainText | _PlainWhole | float | bool | None
+_PlainObject = dict[str, _PlainItem | Annotated[list[_PlainItem], msgspec.Meta(max_length=MAX_LIST_ITEMS)]]
+
+
+class _PlainClick(msgspec.Struct, tag="click", forbid_unknown_fields=True, gc=False, kw_only=True):
+    id: _PlainId | _PlainWhole
+    timestamp: Annotated[float, msgspec.Meta(ge=0, lt=1e11)] | None = None
+
+
+class _PlainImpression(_PlainClick, tag="impression"):
+    ad: _PlainId | _PlainWhole | _PlainObject
+    user: _PlainObject = {}
+    context: _PlainObject = {}
+    position: Annotated[int, msgspec.Meta(ge=0, le=MAX_POSITION)] | None = None
+    score: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    model_version: _PlainId | None = None
+
+
+class _PlainEvents(msgspec.Struct, forbid_unknown_fields=True):
+    """The usual forms of valid events, which msgspec reads in a third of pydantic's time."""
+
+    events: Annotated[list[_PlainClick | _PlainImpression], msgspec.Meta(max_length=MAX_EVENTS)]
+
+
+_decode_plain_events = msgspec.json.Decoder(_PlainEvents).decode
+_decode_plain_ids = msgspec.json.Decoder(list[_PlainId | _PlainWhole | None]).decode
+
+
+def _plain_events(body: bytes) -> list["Event"]:
+    """Raises `ValueError` for anything else."""
+    events, ids = [], []
+    for plain in _decode_plain_events(body).events:
+        events.append(event := msgspec.structs.asdict(plain))
+        event["type"] = "click"
+        if type(plain) is _PlainImpression:
+            event["type"] = "impression"
+            ids += plain.user.get("id"), plain.ad.get("id") if type(plain.ad) is dict else None
+    _decode_plain_ids(msgspec.json.encode(ids))
+    return events
+
+
 class EventsRequest(Request):
     events: list[Annotated[Impression | Click, Field(discriminator="type")]] = Field(
         max_length=MAX_EVENTS, fail_fast=True
     )
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        """Pydantic judges all that is not plainly valid, and says what is wrong with it."""
+        with suppress(msgspec.DecodeError, ValueError, RecursionError):
+            return cls.model_construct(events=_plain_events(body))
+        return super().parse(body)
 
 
 class EventsResponse(BaseModel):

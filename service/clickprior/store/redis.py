@@ -2,18 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from hashlib import sha1
 from itertools import chain
 from operator import attrgetter
 from typing import Any
 
-from hiredis import pack_command
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from clickprior.errors import Unavailable
 from clickprior.store.base import MARK_BYTES, SEALED, Append, CompareAndSet, Splice, Update
 from clickprior.store.names import ANY_SHARD, shard_of
+from clickprior.store.redis_arguments import command, commands
 from clickprior.store.redis_nodes import Nodes
 
 _NAMES_PER_SCAN = 2000
@@ -70,7 +71,7 @@ for i = updates + 1, #KEYS do
 end
 return 1
 """
-_COMMIT_HASH = sha1(_COMMIT.encode(), usedforsecurity=False).hexdigest()
+_COMMIT_HASH = sha1(_COMMIT.encode(), usedforsecurity=False).hexdigest().encode()
 _NAME = attrgetter("name")
 _OF_SET = attrgetter("seen", "value", "ttl_seconds")
 _OF_SPLICE = attrgetter("seen", "entry", "ttl_seconds", "bucket_bytes")
@@ -96,13 +97,10 @@ class RedisStore:
         try:
             if not self._nodes.known:
                 await self._discover()
-            if not self.sharded:
-                found: list[bytes | None] = await self._nodes.call(
-                    "reading", pack_command((b"MGET", *self._keys(names)))
-                )
-                return found
-            commands = [b"*2\r\n$3\r\nGET\r\n$%d\r\n%b\r\n" % (len(key), key) for key in self._keys(names)]
-            return await self._nodes.spread("reading", list(map(shard_of, names)), commands)
+            keys = self._keys(names)
+            if self.sharded:
+                return await self._nodes.spread("reading", list(map(shard_of, names)), keys, partial(commands, b"GET"))
+            return await self._nodes.call("reading", command((b"MGET", keys), 1 + len(keys)))  # type: ignore[no-any-return]
         except RedisError as error:
             raise _unavailable(error) from None
 
@@ -118,7 +116,8 @@ class RedisStore:
                 shards[shard_of(update.name)][0].append(update)
             for append in appends:
                 shards[shard_of(append.name)][1].append(append)
-            replies = await self._nodes.spread("writing", list(shards), [self._script(*own) for own in shards.values()])
+            scripts = [self._script(*own) for own in shards.values()]
+            replies = await self._nodes.spread("writing", list(shards), scripts, b"".join)
         except RedisError as error:
             raise _unavailable(error) from None
         return {
@@ -133,24 +132,23 @@ class RedisStore:
             for node in await self._nodes.primaries():
                 cursor = None
                 while cursor != b"0":
-                    command = pack_command(("SCAN", cursor or 0, "MATCH", pattern, "COUNT", _NAMES_PER_SCAN))
-                    cursor, keys = await self._nodes.call("reading", command, node)
+                    step = command((b"SCAN", cursor or 0, b"MATCH", pattern, b"COUNT", _NAMES_PER_SCAN), 6)
+                    cursor, keys = await self._nodes.call("reading", step, node)
                     if keys:
                         yield [key.removeprefix(self._prefix) for key in keys]
         except RedisError as error:
             raise _unavailable(error) from None
 
-    def _keys(self, names: Iterable[bytes]) -> Iterable[bytes]:
-        return map(self._prefix.__add__, names) if self._prefix else names
+    def _keys(self, names: Sequence[bytes]) -> Sequence[bytes]:
+        return list(map(self._prefix.__add__, names)) if self._prefix else names
 
     def _script(self, updates: Sequence[Update], appends: Sequence[Append]) -> bytes:
         sets = [update for update in updates if type(update) is CompareAndSet]
         splices = [update for update in updates if type(update) is Splice]
-        keys = self._keys(map(_NAME, chain(sets, splices, appends)))
-        values = chain(*map(_OF_SET, sets), *map(_OF_SPLICE, splices), *map(_OF_APPEND, appends))
-        size = len(updates) + len(appends)
-        packed: bytes = pack_command((b"EVALSHA", _COMMIT_HASH, size, *keys, len(sets), len(updates), *values))
-        return packed
+        keys = self._keys([*map(_NAME, chain(sets, splices, appends))])
+        values = [*map(_OF_SET, sets), *map(_OF_SPLICE, splices), *map(_OF_APPEND, appends)]
+        arguments = b"EVALSHA", _COMMIT_HASH, len(keys), keys, len(sets), len(updates), values
+        return command(arguments, 5 + 5 * len(keys) - len(sets))
 
     async def close(self) -> None:
         await self._nodes.close()

@@ -24,6 +24,7 @@ _MOST_REPEATS, _PAUSE_SECONDS = 12, 0.01
 """A write waits for a slot that is half moved, a little longer each time."""
 _ASKING = pack_command(("ASKING",))
 Purpose = Literal["reading", "writing"]
+Pack = Callable[[list[bytes]], bytes]
 
 
 class Node:
@@ -70,24 +71,24 @@ class Nodes:
         node = node or self._seed
         replies = await getattr(node, purpose).send(command)
         if isinstance(replies[0], RedisError):
-            await self._mend(purpose, [None], [command], [node], replies)
+            await self._mend(purpose, [None], lambda _: command, [node], replies)
         return replies[0]
 
-    async def spread(self, purpose: Purpose, shards: Sequence[bytes], commands: Sequence[bytes]) -> list[Any]:
-        """Each command on its shard's node, with one write to each node."""
+    async def spread(self, purpose: Purpose, shards: Sequence[bytes], items: Sequence[bytes], pack: Pack) -> list[Any]:
+        """A command for each item, on its shard's node, with one write to each node."""
         if self._stale:
             await self._find_owners()
         nodes = list(map(self._owners.__getitem__, shards))
-        replies = await _send(purpose, nodes, commands)
+        replies = await _send(purpose, nodes, items, pack)
         if any(issubclass(kind, RedisError) for kind in set(map(type, replies))):
-            await self._mend(purpose, shards, commands, nodes, replies)
+            await self._mend(purpose, shards, lambda place: pack([items[place]]), nodes, replies)
         return replies
 
     async def _mend(
         self,
         purpose: Purpose,
         shards: Sequence[bytes | None],
-        commands: Sequence[bytes],
+        command_at: Callable[[int], bytes],
         nodes: list[Node],
         replies: list[Any],
     ) -> None:
@@ -105,8 +106,8 @@ class Nodes:
             if any(_code(failure) == "TRYAGAIN" for failure in failures.values()):
                 await asyncio.sleep(_PAUSE_SECONDS * attempt)
             repeats = {place: self._repeat(failure, shards[place], nodes[place]) for place, failure in failures.items()}
-            sent = [(place, c) for place, repeat in repeats.items() for c in (*repeat.preamble, commands[place])]
-            answers = await _send(purpose, [repeats[place].node for place, _ in sent], [c for _, c in sent])
+            sent = [(place, c) for place, repeat in repeats.items() for c in (*repeat.preamble, command_at(place))]
+            answers = await _send(purpose, [repeats[place].node for place, _ in sent], [c for _, c in sent], b"".join)
             for (place, _), answer in zip(sent, answers, strict=True):
                 nodes[place], replies[place] = repeats[place].node, answer
 
@@ -164,11 +165,11 @@ class Nodes:
                 await sentinel.aclose()
 
 
-async def _send(purpose: Purpose, nodes: Sequence[Node], commands: Sequence[bytes]) -> list[Any]:
+async def _send(purpose: Purpose, nodes: Sequence[Node], items: Sequence[bytes], pack: Pack) -> list[Any]:
     grouped = defaultdict(list)
-    for node, command in zip(nodes, commands, strict=True):
-        grouped[node].append(command)
-    sent = {node: getattr(node, purpose).send(b"".join(own), len(own)) for node, own in grouped.items()}
+    for node, item in zip(nodes, items, strict=True):
+        grouped[node].append(item)
+    sent = {node: getattr(node, purpose).send(pack(own), len(own)) for node, own in grouped.items()}
     replies = {node: iter(await future) for node, future in sent.items()}
     return list(map(next, map(replies.__getitem__, nodes)))
 
