@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import filterfalse
 from typing import Any, NamedTuple, Self
 
 from clickprior.attributes.fields import Group, Record, Side
-from clickprior.events.logged import without_id
+from clickprior.events.logged import without_ids
 from clickprior.store import catalogue
 
 FEWEST_FLOATS, FEWEST_CHARACTERS = 8, 80
@@ -51,23 +52,30 @@ class Completer:
         self._of_ads, self._of_users, self._pair_names = of_ads, of_users, pair_names
         self._listed = lru_cache(20_000)(self._read_ad)  # ads come again and again
 
-    def user(self, sent: Record, stored: bytes | None) -> Record:
-        return catalogue.merged(self._of_users.copied(stored), sent) if stored else sent
+    def users(self, sent: Iterable[Record], entries: Iterable[bytes | None]) -> list[Record]:
+        copied = self._of_users.copied
+        return [_merged(copied(stored), user) if stored else user for user, stored in zip(sent, entries, strict=True)]
 
     def ad(self, sent: Record, stored: bytes | None) -> tuple[Record, str]:
         """With its text for the log."""
         listed = self._listed(stored)
         if len(sent) == 1 and listed[0].get("id") == sent["id"]:
             return listed
-        ad = catalogue.merged(listed[0], sent)
-        return ad, without_id(ad)
+        ad = _merged(listed[0], sent)
+        return ad, without_ids([ad])[0]
 
     def _read_ad(self, stored: bytes | None) -> tuple[Record, str]:
         ad = catalogue.merged(self._of_ads.copied(stored), {}, never=self._pair_names)
-        return ad, without_id(ad)
+        return ad, without_ids([ad])[0]
 
 
 completer_for = lru_cache(1)(Completer)
+
+
+def _merged(stored: Record, sent: Record) -> Record:
+    """Most have no missing value, and so need no look at each."""
+    falsy = list(filterfalse(None, sent.values()))
+    return catalogue.merged(stored, sent) if None in falsy or "" in falsy else {**stored, **sent}
 
 
 def _seems_content(value: Any) -> bool:

@@ -16,7 +16,7 @@ from clickprior.events.commits import ATTEMPTS, OnCounted, Transition, commit
 from clickprior.events.completing import Completer, Copying, completer_for
 from clickprior.events.impressions import Packer, scored_by
 from clickprior.events.increments import Target
-from clickprior.events.logged import Logged, LoggedImpression, as_object, without_id
+from clickprior.events.logged import Logged, LoggedImpression, as_objects, without_ids
 from clickprior.events.state import UNSEEN, EventState, Stage
 from clickprior.events.tickets import Tickets
 from clickprior.schemas import Event
@@ -24,8 +24,10 @@ from clickprior.store import catalogue, names
 from clickprior.store.base import Store
 from clickprior.store.metadata import Metadata, amend
 
-SLICE_EVENTS = 100
-"""Work is done on so many events at most between two round trips, which give scoring its turn, in Redis too."""
+SLICE_EVENTS = 50
+"""Work is done on so many events between two round trips, which give scoring its turn, in Redis too."""
+BACKLOG_EVENTS, BACKLOG_SLICE_EVENTS = 200, 125
+"""A batch of more than this is a backlog. It is cleared in larger slices, whose events share more of their writes."""
 _MOST_WINDOW_SECONDS = 1e10  # what a state has bits for
 
 Log = Callable[[list[Logged]], Awaitable[None]]
@@ -36,10 +38,20 @@ IsSure = Callable[[Metadata], bool]
 class _Batch:
     """Events that are received at one moment and logged in one write."""
 
-    def __init__(self) -> None:
+    def __init__(self, window_seconds: float) -> None:
         self.received = round(time.time(), 3)
+        self.window_end = round(self.received + window_seconds, 3)
         self.closes: dict[str, float] = {}  # by id
-        self.seen: set[tuple[str, str]] = set()  # the type and the id of each new event
+        self.shown: set[str] = set()  # the ids of the new impressions
+        self.clicked: set[str] = set()
+
+
+class _Catalogued(NamedTuple):
+    """The stored entries of a slice's ads and users, by their ids."""
+
+    ads: dict[str, bytes | None]
+    users: dict[str, bytes | None]
+    user_ids: list[str]  # of the new impressions
 
 
 class _Slice:
@@ -51,7 +63,58 @@ class _Slice:
         self.routes: list[bytes] = []  # of all the events, in that target
         self.clicks: dict[int, Logged] = {}  # the new ones, by their place
         self.impressions: dict[int, LoggedImpression] = {}
-        self.parties: dict[str, list[Record]] = {"user": [], "context": [], "ad": []}  # of those, completed
+        self.parties: dict[str, list[Record]] = {}  # of those, completed
+
+    def choose_new(self, batch: _Batch, found: Found, sure: bool) -> dict[int, Event]:
+        """Note the new clicks, and return the new impressions by their place."""
+        shown, now = {}, batch.received
+        for place, (event, state) in enumerate(zip(self.events, map(found.states.get, self.routes), strict=True)):
+            event_id, is_click = event["id"], event["type"] == "click"
+            seen, closes = batch.clicked if is_click else batch.shown, batch.window_end
+            if state and now < state.closes:
+                closes = state.closes
+                if state.clicked if is_click else state.impression:
+                    continue
+            if event_id not in seen:
+                seen.add(event_id)
+                closes = batch.closes.setdefault(event_id, closes)
+                if is_click:
+                    self.clicks[place] = Logged("click", event_id, float(event["timestamp"]), now, closes, sure)
+                else:
+                    shown[place] = event
+        return shown
+
+    def describe(
+        self, shown: dict[int, Event], catalogued: _Catalogued, completer: Completer, batch: _Batch, sure: bool
+    ) -> None:
+        """Note the new impressions, completed from the catalogue."""
+        ads, users, user_ids = catalogued
+        new_users = completer.users([event.get("user", {}) for event in shown.values()], map(users.get, user_ids))
+        new_ads = [completer.ad(event["ad"], ads[event["ad"]["id"]]) for event in shown.values()]
+        contexts = [event.get("context", {}) for event in shown.values()]
+        self.parties = {"user": new_users, "context": contexts, "ad": [ad for ad, _ in new_ads]}
+        described = zip(user_ids, without_ids(new_users), as_objects(contexts), new_ads, strict=True)
+        self.impressions = {
+            place: LoggedImpression(
+                type="impression",
+                id=event["id"],
+                timestamp=float(event["timestamp"]),
+                received=batch.received,
+                closes=batch.closes[event["id"]],
+                sure=sure,
+                user_id=user_id or None,
+                ad_id=ad["id"] or None,
+                user=user_text,
+                context=context_text,
+                ad=ad_text,
+                position=event.get("position"),
+                score=event.get("score"),
+                model_version=event.get("model_version"),
+            )
+            for (place, event), (user_id, user_text, context_text, (ad, ad_text)) in zip(
+                shown.items(), described, strict=True
+            )
+        }
 
     def logged(self) -> list[Logged]:
         new = self.clicks | self.impressions
@@ -111,8 +174,9 @@ class Counter:
 
         `on_unlisted` gets the ids of the ads that the catalogue lacks. Several calls may be under way.
         """
-        batch, tickets, logged = _Batch(), self.tickets, []
-        slices = [_Slice(events[start : start + SLICE_EVENTS]) for start in range(0, len(events), SLICE_EVENTS)]
+        batch, tickets, logged = _Batch(self._window_seconds), self.tickets, []
+        size = BACKLOG_SLICE_EVENTS if len(events) > BACKLOG_EVENTS else SLICE_EVENTS
+        slices = [_Slice(events[start : start + size]) for start in range(0, len(events), size)]
         for part in slices:
             await self._find_new(batch, part, on_unlisted)
             logged += part.logged()
@@ -140,28 +204,10 @@ class Counter:
         if on_unlisted:
             on_unlisted([ad_id for ad_id, stored in ads.items() if not catalogue.is_listed(stored)])
 
-        now, sure, completer = batch.received, self._is_sure(self._metadata), self._completer(target.packer)
-        window_end = round(now + self._window_seconds, 3)
-        new_users, new_contexts, new_ads = part.parties.values()
-        for place, (event, route, user_id) in enumerate(zip(part.events, part.routes, user_ids, strict=True)):
-            state, kind, event_id = found.states[route].at(now), event["type"], event["id"]
-            if (state.clicked if kind == "click" else state.impression) or (kind, event_id) in batch.seen:
-                continue
-            batch.seen.add((kind, event_id))
-            closes = batch.closes.setdefault(event_id, state.closes or window_end)
-            common = kind, event_id, float(event["timestamp"]), now, closes, sure
-            if kind == "click":
-                part.clicks[place] = Logged(*common)
-                continue
-            ad_id, context = event["ad"]["id"], event.get("context", {})
-            user = completer.user(event.get("user", {}), users.get(user_id))
-            ad, ad_text = completer.ad(event["ad"], ads[ad_id])
-            new_users.append(user)
-            new_contexts.append(context)
-            new_ads.append(ad)
-            described = user_id or None, ad_id or None, without_id(user), as_object(context), ad_text
-            served = event.get("position"), event.get("score"), event.get("model_version")
-            part.impressions[place] = LoggedImpression(*common, *described, *served)
+        now, sure = batch.received, self._is_sure(self._metadata)
+        shown = part.choose_new(batch, found, sure)
+        catalogued = _Catalogued(ads, users, list(map(user_ids.__getitem__, shown)))
+        part.describe(shown, catalogued, self._completer(target.packer), batch, sure)
         if renewals := catalogue.renewals(users, now) + catalogue.renewals(ads, now, catalogue.ADS):
             await self._store.commit(renewals)
 

@@ -44,7 +44,7 @@ class Packer:
         self._columns = [*self.viewer_side.tokens, *self.ad_side.tokens]
         self._shorteners = [partial(_shortened, column.salt, _text_reader(column)) for column in self._columns]
         self._remembering = [
-            shorten if column.name == "id" else lru_cache(4096, typed=True)(shorten)
+            shorten if str(column) == "user.id" else lru_cache(16_384, typed=True)(shorten)
             for column, shorten in zip(self._columns, self._shorteners, strict=True)
         ]
 

@@ -19,7 +19,7 @@ from clickprior.store import totals
 from clickprior.store.base import Append, Store
 from clickprior.store.names import SHARDS, Generation
 
-ALWAYS_MERGED_BYTES = 1500
+ALWAYS_MERGED_BYTES = 1200
 """A record up to this long is always written whole, because Redis doubles the memory of one that is appended to."""
 MOST_GROWTH = 1.3
 """A longer one is written whole once appends have made it so many times as long."""
@@ -78,8 +78,8 @@ class Increments:
         total_names = totals.copies(totals.TOTAL, target.store)
         version_names = (versions + self.shards[:, AD])[versions != 0]
         self._lasting = {*total_names, *version_names.tolist()}
-        self._names = list({*self._records[self.has_cell].tolist(), *self._lasting})
-        self._total_places = [place for place, name in enumerate(self._names) if name - name % SHARDS == totals.TOTAL]
+        self._names = [*total_names, *{*self._records[self.has_cell].tolist(), *self._lasting}.difference(total_names)]
+        self._total_copies = len(total_names)
         self._needed = np.array(self._names, np.uint64)
         self.needed = self._generation.records(self._needed)  # to read before `appends`
 
@@ -87,7 +87,7 @@ class Increments:
         """`counted` [impressions, keys or 1] is the stage that each cell has had, and `stored` what `needed` holds."""
         counts = scratch.counts
         counts.records.load(self._needed, stored)
-        counts.total = totals.total_of([stored[place] for place in self._total_places])
+        counts.total = totals.total_of(stored[: self._total_copies])
         events, sources = self._uncounted(counted)
         added = counts.count(events)
         scratch.added.add(self._records[sources].ravel(), added.cells.ravel())

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 from clickprior.attributes.fields import Fields
 from clickprior.events.checking import Checker
 from clickprior.events.commits import OnCounted
-from clickprior.events.counter import SLICE_EVENTS, Counter, IsSure
+from clickprior.events.counter import BACKLOG_EVENTS, Counter, IsSure
 from clickprior.events.event_log import EventLog
 from clickprior.events.logged import Logged
 from clickprior.schemas import MAX_EVENTS, Event, EventsRequest, EventsResponse
@@ -44,9 +44,9 @@ class Intake:
     async def events(self, request: EventsRequest, fields: Fields) -> EventsResponse:
         now, checker = time.time(), Checker(fields)
         events = cast(list[Event], request.events)
-        for first in range(0, len(events), SLICE_EVENTS):
+        for first in range(0, len(events), BACKLOG_EVENTS):
             await asyncio.sleep(0)  # scoring's turn
-            checker.events(events[first : first + SLICE_EVENTS], first, now)
+            checker.events(events[first : first + BACKLOG_EVENTS], first, now)
         counted = _Counted(0, set())
         if events:
             self._waiting.append(_Request(events, future := asyncio.get_running_loop().create_future()))
@@ -63,7 +63,7 @@ class Intake:
         """A few events wait for the lane that is open, since a batch has a cost of its own."""
         self._lanes = [lane for lane in self._lanes if not lane.done()]
         if not self._lanes or (
-            len(self._lanes) < LANES and sum(len(request.events) for request in self._waiting) >= SLICE_EVENTS
+            len(self._lanes) < LANES and sum(len(request.events) for request in self._waiting) >= BACKLOG_EVENTS
         ):
             self._lanes.append(asyncio.create_task(self._drain()))
 
@@ -71,7 +71,7 @@ class Intake:
         """Requests that arrive while one batch is being written share the next batch's round trips and fsync."""
         while self._waiting:
             sizes = list(accumulate(len(request.events) for request in self._waiting))
-            share = min(max(SLICE_EVENTS, sizes[-1] // 2), MAX_EVENTS)  # the rest is for the next lane
+            share = min(max(BACKLOG_EVENTS, sizes[-1] // 2), MAX_EVENTS)  # the rest is for the next lane
             taken = max(1, sum(size <= share for size in sizes))
             requests, self._waiting = self._waiting[:taken], self._waiting[taken:]
             try:

@@ -1,12 +1,12 @@
 """Events as the log holds them: flat, so that a fold can parse them with one fixed schema."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Encoder
 
-_encode = Encoder(order="deterministic").encode
+_lines = Encoder(order="deterministic").encode_lines
 
 
 class Logged(Struct, gc=False):
@@ -33,11 +33,12 @@ class LoggedImpression(Logged, gc=False):
     model_version: str | None
 
 
-def as_object(attributes: Mapping[str, Any]) -> str:
-    return _encode(attributes).decode()
+def as_objects(records: Sequence[Mapping[str, Any]]) -> list[str]:
+    return _lines(records).decode().split("\n")[:-1]
 
 
-def without_id(party: Mapping[str, Any]) -> str:
-    attributes = dict(party)
-    attributes.pop("id", None)
-    return _encode(attributes).decode()
+def without_ids(parties: Iterable[Mapping[str, Any]]) -> list[str]:
+    records = list(map(dict, parties))
+    for record in records:
+        record.pop("id", None)
+    return as_objects(records)
