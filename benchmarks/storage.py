@@ -24,10 +24,10 @@ from clickprior_training.backfill import backfill
 from clickprior_training.config import load_config
 from clickprior_training.demo.simulator import World
 
-USERS, IMPRESSIONS_EACH, EVENTS_PER_BATCH = 10_000, 15, 100
+USERS, IMPRESSIONS_EACH, EVENTS_PER_BATCH = 5000, 15, 1000
 SLOT_BYTES = 16
 """In a table that is half full, as one is just after it has grown."""
-WORLD = World(rows=600_000, users=30_000, ads=10_000, seed=4)
+WORLD = World(rows=300_000, users=15_000, ads=10_000, seed=4)
 
 
 def served(event: Event) -> Event:

@@ -10,7 +10,7 @@ from contextlib import suppress
 class Proxy:
     def __init__(self, port):
         self.delay_seconds, self.drop_share, self.dropped = 0.0, 0.0, 0
-        self._target, self._random = port, random.Random(0)
+        self.target, self._random = port, random.Random(0)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
 
@@ -31,7 +31,7 @@ class Proxy:
                 except ConnectionAbortedError:
                     continue
                 try:
-                    server = socket.create_connection(("127.0.0.1", self._target))
+                    server = socket.create_connection(("127.0.0.1", self.target))
                 except OSError:
                     client.close()
                     continue

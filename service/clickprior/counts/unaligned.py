@@ -1,4 +1,4 @@
-"""For kernels: numbers at any byte of an array of bytes, or of one record. Numba has no view that allows it."""
+"""For the kernels of `clickprior.jit`: numbers at any byte of an array, or of one record. No view allows that."""
 
 from typing import Any
 

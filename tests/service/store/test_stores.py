@@ -6,11 +6,11 @@ import pytest
 
 from clickprior.errors import InputError
 from clickprior.store import names, with_store
-from clickprior.store.base import ANYTHING, Append, CompareAndSet
+from clickprior.store.base import ANYTHING, SEALED, Append, CompareAndSet, Splice
 from clickprior.store.metadata import amend
 
 GENERATION = names.Generation("abcdef")
-A, B, C = GENERATION.records([64, 128, 192])  # in one shard
+A, B, C, D, E = GENERATION.records([64, 128, 192, 256, 320])  # in one shard
 
 
 def test_reads_come_back_in_order(any_store):
@@ -54,6 +54,23 @@ def test_merging_keeps_what_others_appended(any_store):
     with_store(any_store, check)
 
 
+def test_a_splice_conflicts_only_over_its_own_entry(any_store):
+    one, two = b"mark one", b"mark two"
+
+    async def check(store):
+        async def made(*changes, bucket_bytes=0):
+            return not await store.commit([Splice(A, seen, entry, 60, bucket_bytes) for seen, entry in changes])
+
+        assert not await made((b"", one), bucket_bytes=5)
+        assert await made((b"", one + b"1")) and await made((b"", two + b"1"), (one + b"1", one + b"22"))
+        assert not await made((two + b"1", two + b"2"), (b"", one)) and not await made((one + b"1", one + b"3"))
+        assert await store.read([A]) == [one + b"22" + two + b"1"]
+        await store.commit([CompareAndSet(A, ANYTHING, SEALED)])
+        assert not await made((b"", one))
+
+    with_store(any_store, check)
+
+
 def test_an_empty_value_deletes(any_store):
     async def check(store):
         await store.commit([CompareAndSet(A, b"", b"1"), CompareAndSet(B, b"", b"1")])
@@ -90,7 +107,11 @@ def test_values_expire(any_store):
         await store.commit(
             [CompareAndSet(A, b"", b"1", 1), CompareAndSet(B, b"", b"1")], [Append(C, b"x", ttl_seconds=1)]
         )
+        for ttl_seconds in (1, 60, 1):  # a bucket lasts as long as any of its entries
+            await store.commit([Splice(D, b"", b"%08d" % len((await store.read([D]))[0] or b""), ttl_seconds, 0)])
+        await store.commit([Splice(E, b"", b"12345678", 1, 0)])
         await asyncio.sleep(1.2)
+        assert list(map(bool, await store.read([D, E]))) == [True, False]
         assert await store.read([A, B, C]) == [None, b"1", None]
 
     with_store(any_store, check)
