@@ -1,6 +1,6 @@
 """Whole commands, timed from outside with their peak memory: python -m benchmarks.commands PART... [NAME=CONFIG]...
 
-The parts are small, cores, retrain, ranks, demo, store, vocabulary, or millions of rows. NAME=CONFIG times `train`.
+The parts are small, cores, retrain, ranks, demo, vocabulary, or millions of rows. NAME=CONFIG times `train`.
 """
 
 import os
@@ -124,20 +124,6 @@ def vocabulary(home: Path) -> None:
         print(f"| `serve` with {size / 1e9:.1f} GB, until ready | {time.perf_counter() - started:.1f} s | | |")
 
 
-def store(home: Path) -> None:
-    """Redis's memory for users and for events."""
-    log = Log(simulated(WORLD.rows).parent)
-    timed("`train`, 20,000 rows", home, "train", log.part(home, log.rows.head(20_000)))
-    with Redis(home) as redis, Scorer(home / "model_store", home / "data", redis.url) as scorer:
-        timed("`backfill`", home, "backfill", log.path, "--redis-url", redis.url)
-        users, used = log.rows["user_id"].n_unique(), redis.client.info()["used_memory"]
-        print(f"{used / users:,.0f} bytes a user, at {WORLD.rows / users:.0f} impressions each")
-        scorer.send(log.events(log.rows.head(9000)))
-        marks = [redis.client.memory_usage(name) for name in redis.client.scan_iter("cp{*}g??????ei*", 10_000)]
-        logged = sum(path.stat().st_size for path in (home / "data" / "log").rglob("*.jsonl"))
-        print(f"{sum(marks) / len(marks):,.0f} bytes of mark and {logged / len(marks):,.0f} of event log an impression")
-
-
 def main() -> None:
     for part in sys.argv[1:] or sys.exit(__doc__):
         with TemporaryDirectory() as home:
@@ -147,7 +133,7 @@ def main() -> None:
             elif part.isdigit():
                 timed(f"`train`, {part} million rows", Path(home), "train", simulated(int(part) * 10**6))
             else:
-                {run.__name__: run for run in (small, cores, retrain, ranks, demo, store, vocabulary)}[part](Path(home))
+                {run.__name__: run for run in (small, cores, retrain, ranks, demo, vocabulary)}[part](Path(home))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, NotRequired, Self
+from typing import Annotated, Any, Literal, NotRequired, Self, cast
 
 import msgspec
 from pydantic import (
@@ -244,9 +244,9 @@ _decode_plain_events = msgspec.json.Decoder(_PlainEvents).decode
 _decode_plain_ids = msgspec.json.Decoder(list[_PlainId | _PlainWhole | None]).decode
 
 
-def _plain_events(body: bytes) -> list["Event"]:
+def _plain_events(body: bytes) -> list[Any]:
     """Raises `ValueError` for anything else."""
-    events, ids = [], []
+    events, ids = [], list[object]()
     for plain in _decode_plain_events(body).events:
         events.append(event := msgspec.structs.asdict(plain))
         event["type"] = "click"
@@ -266,7 +266,7 @@ class EventsRequest(Request):
     def parse(cls, body: bytes) -> Self:
         """Pydantic judges all that is not plainly valid, and says what is wrong with it."""
         with suppress(msgspec.DecodeError, ValueError, RecursionError):
-            return cls.model_construct(events=_plain_events(body))
+            return cast(Self, cls.model_construct(events=_plain_events(body)))
         return super().parse(body)
 
 

@@ -109,7 +109,7 @@ class Increments:
         lacks = np.concatenate([counted < int(Stage.SHOWN), counted[clicked] < int(Stage.CLICKED)])
         moments = np.concatenate([times, np.maximum(times[clicked], list(self._clicks.values()))])
         order = moments.argsort(kind="stable")
-        order = order[lacks.any(axis=1)[order]]
+        order = order[lacks[order].any(axis=1)]
         sources = np.concatenate([np.arange(len(times)), clicked])[order]
         clicks = (order >= len(times)).astype(np.float64)
         return Events(times[sources], 1 - clicks, clicks, cells[sources, USER], cells[sources] * lacks[order]), sources

@@ -17,7 +17,7 @@ _encode = msgpack.Encoder().encode
 
 def command(arguments: Sequence[Any], count: int) -> bytes:
     """There are `count` arguments: bytes, or whole numbers from 0 up, in lists and tuples of any depth."""
-    return b"*%d\r\n%b" % (count, _framed(arguments, count, b""))
+    return b"*%d\r\n" % count + _framed(arguments, count, b"")
 
 
 def commands(name: bytes, arguments: Sequence[bytes]) -> bytes:
@@ -35,7 +35,7 @@ def _framed(arguments: Sequence[Any], count: int, before_each: bytes) -> memoryv
 def _frame(packed: bytes, before_each: bytes, count: int, framed: Array) -> int:
     at = end = 0
     while at < len(packed) and count:
-        code = np.int64(packed[at])
+        code = int(packed[at])
         if _FIXED_ARRAY <= code < _BIN_8 or code >= _ARRAY_16:
             at += 1 if code < _ARRAY_16 else 3 + 2 * (code - _ARRAY_16)
             continue

@@ -78,7 +78,7 @@ def test_one_ad_with_all_the_traffic_adds_little_to_its_node(any_store, shared_c
         for start in range(0, 3000, 100):
             scorer.send([impression(number, f"u{number}", "hot") for number in range(start, start + 100)])
     commands = [node.client.info()["total_commands_processed"] for node in shared_cluster]
-    assert max(commands) - min(commands) < 2.3 * 3000  # its node keeps a receipt for each event, and does no more
+    assert max(commands) - min(commands) < 3.3 * 3000  # its node takes three commands for each proof, and no more
 
 
 def test_sentinel_fails_over_and_a_backfill_restores_what_the_replica_missed(trained, home):
