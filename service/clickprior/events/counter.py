@@ -26,8 +26,11 @@ from clickprior.store.metadata import Metadata, amend
 
 SLICE_EVENTS = 50
 """Work is done on so many events between two round trips, which give scoring its turn, in Redis too."""
-BACKLOG_EVENTS, BACKLOG_SLICE_EVENTS = 200, 125
-"""A batch of more than this is a backlog. It is cleared in larger slices, whose events share more of their writes."""
+BACKLOG_EVENTS, LARGE_SLICE_EVENTS = 200, 125
+"""A batch of more than this is a backlog. It is cleared in larger slices, whose events share more of their writes.
+
+So is any batch on a Cluster, where a slice costs two scripts for each shard however few events it has.
+"""
 _MOST_WINDOW_SECONDS = 1e10  # what a state has bits for
 
 Log = Callable[[list[Logged]], Awaitable[None]]
@@ -175,7 +178,7 @@ class Counter:
         `on_unlisted` gets the ids of the ads that the catalogue lacks. Several calls may be under way.
         """
         batch, tickets, logged = _Batch(self._window_seconds), self.tickets, []
-        size = BACKLOG_SLICE_EVENTS if len(events) > BACKLOG_EVENTS else SLICE_EVENTS
+        size = LARGE_SLICE_EVENTS if len(events) > BACKLOG_EVENTS or self._store.sharded else SLICE_EVENTS
         slices = [_Slice(events[start : start + size]) for start in range(0, len(events), size)]
         for part in slices:
             await self._find_new(batch, part, on_unlisted)
