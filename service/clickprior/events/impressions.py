@@ -1,7 +1,7 @@
 """Impressions as their states hold them: all that counting needs, in few bytes.
 
-One is a MessagePack array of its time, its version and score in one number, and its value in each column that some key
-reads. A value is its text or its number where that is short, and else its token.
+One is its time, its score and its version, and then in MessagePack its value in each column that some key reads.
+A value is its text or its number where that is short, and else its token.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,8 @@ from clickprior.store.names import SHARDS
 
 _MOST_CHARACTERS = 8
 _LEAST_TOKEN = 10**_MOST_CHARACTERS
-_SCORED = np.dtype([("score", "<f4"), ("version", "<u4")])
+_HEAD = np.dtype([("time", "<f8"), ("score", "<f4"), ("version", "<u4")])
+_ARRAY_32 = b"\xdd"  # MessagePack's
 _encode = msgpack.Encoder().encode
 _version_record = lru_cache(64)(totals.version_record)
 
@@ -52,8 +53,8 @@ class Packer:
         self, times: list[float], scores: Array, versions: Tokens, parties: Mapping[str, Sequence[Record]]
     ) -> list[bytes]:
         """`parties` has each impression's "user", "context" and "ad". A value that cannot be read is missing."""
-        scored = np.zeros(len(times), _SCORED)
-        scored["score"], scored["version"] = np.where(versions, scores, 0), versions // SHARDS
+        heads = np.zeros(len(times), _HEAD)
+        heads["time"], heads["score"], heads["version"] = times, scores, versions // SHARDS
         columns = []
         for column, quick, plain in zip(self._columns, self._remembering, self._shorteners, strict=True):
             name = column.name
@@ -62,19 +63,23 @@ class Packer:
                 columns.append(list(map(quick, values)))
             except TypeError:  # a list cannot be remembered
                 columns.append(list(map(plain, values)))
-        return list(map(_encode, zip(times, scored.view("<u8").tolist(), *columns, strict=True)))
+        rows = zip(heads.view(f"V{_HEAD.itemsize}").tolist(), map(_encode, zip(*columns, strict=True)), strict=True)
+        start = len(_encode([0] * len(columns))) - len(columns)  # after the array's length
+        return [head + values[start:] for head, values in rows]
 
     def unpack(self, packed: Sequence[bytes]) -> Impressions:
-        rows = msgpack.decode(b"\xdd%b%b" % (len(packed).to_bytes(4), b"".join(packed)))  # as one array
-        times, numbers, *values = zip(*rows, strict=True) if rows else [()] * (2 + len(self._columns))
+        size, width = _HEAD.itemsize, len(self._columns)
+        heads = np.frombuffer(b"".join([each[:size] for each in packed]), _HEAD)
+        flat = msgpack.decode(b"".join([_ARRAY_32, (len(packed) * width).to_bytes(4), *[p[size:] for p in packed]]))
+        values = [flat[column::width] for column in range(width)]
         tokens = np.array(list(map(_tokens, self._columns, values)), np.uint64).T
         if "" in values[USER]:
             tokens[[user == "" for user in values[USER]], USER] = 0
-        scored, viewer_columns = np.array(numbers, "<u8").view(_SCORED), len(self.viewer_side.tokens)
+        viewer_columns = len(self.viewer_side.tokens)
         return Impressions(
-            np.array(times, np.float64),
-            scored["score"].astype(np.float64),
-            scored["version"] * np.uint64(SHARDS),
+            heads["time"].copy(),
+            heads["score"].astype(np.float64),
+            heads["version"] * np.uint64(SHARDS),
             self.keys.cells(tokens[:, :viewer_columns], tokens[:, viewer_columns:]),
         )
 

@@ -49,7 +49,7 @@ def test_a_packed_impression_has_the_cells_that_its_values_have():
     tokens = (side.read(rows, stored=True).tokens for side in (packer.viewer_side, packer.ad_side))
     assert found.cells.tolist() == packer.keys.cells(*tokens).tolist()
     assert (found.time.tolist(), set(found.score), set(found.version)) == (times, {0.25}, {versions[0]})
-    assert len(EventState(packed[5], 1.7e9).encode(b"12345678")) == 39
+    assert len(EventState(packed[5], 1.7e9).encode(b"12345678")) == 36
 
 
 def test_buckets_split_under_concurrent_writers_and_every_id_is_still_found(any_store, monkeypatch):
