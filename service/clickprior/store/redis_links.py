@@ -109,10 +109,10 @@ class Link:
         connection = self._new_connection()
         try:
             await connection.connect()
+        except (TimeoutError, OSError):  # worth another try, since it may be this process that stood still
+            return ConnectionError()
         except RedisError as failure:
             return failure
-        except OSError:
-            return ConnectionError()
         writer, connection._writer, connection._reader = connection._writer, None, None
         self._stream = _Stream(writer, connection.socket_timeout)
         return self._stream
