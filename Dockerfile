@@ -1,5 +1,5 @@
 # Two targets: `serving` (the default) has no torch, and `training` adds it.
-ARG BASE=python:3.11-slim
+ARG BASE=python:3.14-slim
 
 FROM ${BASE} AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/clickprior/bin:$PATH XDG_CACHE_HOME=/var/cache/clickprior \

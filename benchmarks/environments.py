@@ -1,10 +1,11 @@
 """A virtual environment for each peer, since their dependencies conflict with ours and each other's."""
 
 import subprocess
-import venv
 from pathlib import Path
 
 ENVIRONMENTS = Path(__file__).resolve().parents[1] / ".benchmarks" / "envs"
+PEERS_PYTHON = "python3.11"
+"""The peers' requirements are pinned for it."""
 
 
 def python_for(name: str, requirements: Path) -> Path:
@@ -17,7 +18,7 @@ def python_for(name: str, requirements: Path) -> Path:
         return python
 
     if not python.exists():
-        venv.create(home, symlinks=True, with_pip=True)
+        subprocess.run([PEERS_PYTHON, "-m", "venv", home], check=True)
     install = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     # pip prefers a CPU build of the pinned torch wherever one of its sources offers it (see
     # PIP_FIND_LINKS and PIP_EXTRA_INDEX_URL). It goes in first, so that no library picks another.

@@ -3,7 +3,7 @@
 # A torch that is there already stays, so install a CUDA build first if you want one.
 set -eu
 python=$1
-version=2.13.0
+version=2.16.0
 "$python" -m pip show --quiet torch 2>/dev/null && exit 0
 install() { "$python" -m pip install --quiet "$@"; }
 if [ "$(uname)" = Linux ]; then

@@ -32,7 +32,7 @@ class Traffic(NamedTuple):
     events: Stream | None = None
     """If given, a batch goes with every `EVENTS_PER_BATCH` requests. Batches are extra work, and are not counted."""
 
-    def without_events(self) -> "Traffic":
+    def without_events(self) -> Traffic:
         return Traffic(self.requests)
 
 

@@ -1,7 +1,7 @@
 """Names for the array types, and slicing and joining of tuples of arrays that share their first axis."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Tokens = NDArray[np.uint64]
 Floats = NDArray[np.float32]
-Bundle = TypeVar("Bundle", bound=tuple[Any, ...])
 
 
-def take(bundle: Bundle, rows: slice | Array) -> Bundle:
+def take[Bundle: tuple[Any, ...]](bundle: Bundle, rows: slice | Array) -> Bundle:
     """The given rows of every array in a named tuple, at any depth."""
     return type(bundle)(*(take(part, rows) if isinstance(part, tuple) else _rows(part, rows) for part in bundle))
 
@@ -21,7 +20,7 @@ def _rows(array: Array, rows: slice | Array) -> Array:
     return array[rows] if isinstance(rows, slice) or rows.dtype == bool else array.take(rows, axis=0)
 
 
-def join(bundles: Sequence[Bundle]) -> Bundle:
+def join[Bundle: tuple[Any, ...]](bundles: Sequence[Bundle]) -> Bundle:
     """Named tuples end to end. Lists of different lengths are padded with zeros."""
     columns = zip(*bundles, strict=True)
     return type(bundles[0])(*(join(parts) if isinstance(parts[0], tuple) else _stack(parts) for parts in columns))

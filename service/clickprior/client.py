@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
@@ -24,8 +24,6 @@ from clickprior.schemas import (
     as_json,
     scoring_body,
 )
-
-Reply = TypeVar("Reply", bound=BaseModel)
 
 
 class Client:
@@ -94,7 +92,7 @@ class Client:
     def model(self) -> ModelResponse:
         return self._call("GET", "/model", None, ModelResponse)
 
-    def _call(
+    def _call[Reply: BaseModel](
         self, method: str, path: str, content: bytes | None, reply: type[Reply], retry_seconds: float = 0.0
     ) -> Reply:
         give_up_at = time.monotonic() + retry_seconds

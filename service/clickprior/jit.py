@@ -3,12 +3,10 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from xxhash import xxh3_64_hexdigest
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba notices a change to a kernel's own file, but not to the kernels it calls. A folder for each state
 # of the kernels' files, and for bounds checking, means that an upgrade never runs stale machine code.
@@ -23,12 +21,12 @@ numba.config.CACHE_DIR = str(_caches / "clickprior" / xxh3_64_hexdigest(_sources
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz"}, "_nrt": False}
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a loop that Python calls."""
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
-def step(function: Function) -> Function:
+def step[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a piece that only kernels call. No kernel allocates, so none pays for reference counts."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return cast(Function, numba.njit(**_OPTIONS, **options)(function))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from anyio.from_thread import start_blocking_portal
 from pydantic import ValidationError
@@ -32,7 +32,6 @@ from clickprior.scoring.request import ScoringRequest
 from clickprior.service import Service
 from clickprior.settings import COMMON, Settings
 
-Parsed = TypeVar("Parsed", ScoringRequest, EventsRequest, AdsRequest, UsersRequest)
 _SETTINGS = (*COMMON, "event_log", "dedupe_hours", "deadline_ms")
 _DEFAULTS = {"deadline_ms": 5000}  # a batch job would rather wait than get degraded scores
 
@@ -117,7 +116,9 @@ class Scorer:
         self.close()
 
 
-def _parse(kind: type[Parsed], body: bytes) -> Parsed:
+def _parse[Parsed: (ScoringRequest, EventsRequest, AdsRequest, UsersRequest)](
+    kind: type[Parsed], body: bytes
+) -> Parsed:
     """By way of JSON, so that every value means what it would to the service."""
     try:
         return kind.parse(body)

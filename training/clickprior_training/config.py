@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
+from itertools import pairwise, starmap
 from operator import mul
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -109,7 +110,7 @@ class ModelConfig(Section):
     @property
     def tries_int8(self) -> bool:
         """Unless told, only where the hidden layers are so large that they take most of a request's time."""
-        return sum(map(mul, self.hidden, self.hidden[1:])) >= 30_000 if self.int8 is None else self.int8
+        return sum(starmap(mul, pairwise(self.hidden))) >= 30_000 if self.int8 is None else self.int8
 
 
 class TrainingConfig(Section):
@@ -179,11 +180,11 @@ class Config(Section):
         """Whether it leaves the keys to training."""
         return self.has_times and self.counts.keys is None
 
-    def with_keys(self, keys: Iterable[Key]) -> "Config":
+    def with_keys(self, keys: Iterable[Key]) -> Config:
         """A copy that names these keys, and those of the ids."""
         return self.changed({"counts": {"keys": [list(key) for key in with_builtins(keys)]}})
 
-    def sized(self, size_of: Callable[[Source, str], int]) -> "Config":
+    def sized(self, size_of: Callable[[Source, str], int]) -> Config:
         """With a size for each vector that has none."""
         changes: dict[str, dict[str, Any]] = {
             source: {"vectors": {name: size or size_of(source, name) for name, size in group.vectors.items()}}
@@ -192,7 +193,7 @@ class Config(Section):
         }
         return self.changed(changes) if changes else self
 
-    def sized_like(self, fields: Fields) -> "Config":
+    def sized_like(self, fields: Fields) -> Config:
         """As far as these have the same vectors."""
         return self.sized(lambda source, name: getattr(fields, source).vectors.get(name, 0))
 
@@ -228,7 +229,7 @@ class Config(Section):
         self.keys  # noqa: B018
         return self
 
-    def changed(self, changes: Mapping[str, Mapping[str, Any]]) -> "Config":
+    def changed(self, changes: Mapping[str, Mapping[str, Any]]) -> Config:
         """A copy with some keys of some sections replaced."""
         sections = self.model_dump()
         changed = {name: (sections.get(name) or {}) | dict(keys) for name, keys in changes.items()}

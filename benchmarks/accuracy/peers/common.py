@@ -59,7 +59,7 @@ class Log:
         self.lists = [name for side in sides for name in side["lists"]]
 
     @classmethod
-    def from_command_line(cls) -> "Log":
+    def from_command_line(cls) -> Log:
         if len(sys.argv) != 2:
             sys.exit(f"usage: python {sys.argv[0]} FOLDER")
         return cls(Path(sys.argv[1]))

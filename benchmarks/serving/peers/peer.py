@@ -73,7 +73,7 @@ class Peer:
     routes: list[Route]
     batching: bool = False
 
-    def with_batching(self) -> "Peer":
+    def with_batching(self) -> Peer:
         return replace(self, name=f"{self.name} with batching", batching=True)
 
     def python(self) -> Path:

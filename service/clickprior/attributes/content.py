@@ -57,7 +57,7 @@ def as_vector(value: Any, size: int | None = None) -> Floats | None:
     try:
         with np.errstate(over="ignore"):
             vector = np.array(value, np.float32)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise ValueError("must be an array of numbers") from None
     if vector.ndim != 1:
         raise ValueError("must be an array of numbers")

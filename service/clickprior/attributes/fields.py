@@ -148,7 +148,7 @@ class Side:
     vectors: tuple[Column, ...] = ()
 
     @classmethod
-    def of(cls, groups: Mapping[Source, Group]) -> "Side":
+    def of(cls, groups: Mapping[Source, Group]) -> Side:
         """The first group owns the id, unless it is the pair."""
         first = next(iter(groups))
         ids = [] if first == "pair" else [Column(first, "id")]

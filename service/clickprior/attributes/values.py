@@ -58,7 +58,7 @@ def as_number(value: Any) -> float:
         return float(value)
     except OverflowError:
         return math.inf if value > 0 else -math.inf
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         if isinstance(value, str):
             return read_numeral(value)
         raise ValueError("must be a number, with a point for decimals") from None

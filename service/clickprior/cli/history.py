@@ -54,7 +54,7 @@ def backfill(
     once()
 
 
-def _described(done: "Backfilled") -> list[str]:
+def _described(done: Backfilled) -> list[str]:
     from clickprior.counts.keys import describe
 
     lines = []

@@ -53,7 +53,7 @@ def list_versions(settings: Settings) -> None:
         console.say(f"Live figures are left out. {error}")
 
 
-def _show_live_figures(settings: Settings, pointer: "Pointer") -> None:
+def _show_live_figures(settings: Settings, pointer: Pointer) -> None:
     """Only the live version's lifetime is shown: another's has other hours, so the two cannot be compared."""
     from clickprior.cli import comparisons, console
     from clickprior.models.comparing import read_comparisons

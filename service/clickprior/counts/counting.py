@@ -41,7 +41,7 @@ class Readings(NamedTuple):
     tastes: Floats  # [rows, TASTE]
 
     @classmethod
-    def blank(cls, rows: int, keys: int, viewers: int, ads: int = RECALLED_ADS) -> "Readings":
+    def blank(cls, rows: int, keys: int, viewers: int, ads: int = RECALLED_ADS) -> Readings:
         return cls(
             np.zeros((rows, keys, READING), np.float32),
             np.zeros((viewers, ads), np.uint64),
@@ -50,7 +50,7 @@ class Readings(NamedTuple):
             np.zeros((rows, TASTE), np.float32),
         )
 
-    def with_viewers(self, viewers: slice | Array) -> "Readings":
+    def with_viewers(self, viewers: slice | Array) -> Readings:
         """The same counts and tastes, with the rest taken from these rows."""
         return take(self, viewers)._replace(counts=self.counts, tastes=self.tastes)
 
@@ -62,7 +62,7 @@ class Added(NamedTuple):
     total: Array  # [events]: to the total over all traffic, unless the event has no cell for the ad
 
     @classmethod
-    def blank(cls, events: int, keys: int) -> "Added":
+    def blank(cls, events: int, keys: int) -> Added:
         return cls(np.zeros((events, keys), CELL), np.zeros(events, CELL))
 
 

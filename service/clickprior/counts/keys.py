@@ -50,7 +50,7 @@ class _Columns(NamedTuple):
     unread: Tokens  # [columns]: the token that has no cell to read
 
     @classmethod
-    def of(cls, side: Side, keys: Sequence[Key], reads_missing: bool) -> "_Columns":
+    def of(cls, side: Side, keys: Sequence[Key], reads_missing: bool) -> _Columns:
         uses = np.array([[str(column) in key for column in side.tokens] for key in keys])
         return cls(uses, np.array([0 if reads_missing else column.token(None) for column in side.tokens], np.uint64))
 

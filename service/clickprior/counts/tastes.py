@@ -34,7 +34,7 @@ class Tastes(NamedTuple):
     precision: float
 
     @classmethod
-    def of(cls, entries: Array, precision: float) -> "Tastes":
+    def of(cls, entries: Array, precision: float) -> Tastes:
         table = np.zeros(1 << (2 * len(entries)).bit_length(), AD_VECTOR)
         table[_places(table, entries["name"], claiming=True)] = entries
         table["vector"][:, RANK] = 1

@@ -89,7 +89,8 @@ async def _commit_by_shard(
     events = np.arange(len(increments.routes), dtype=np.uint64)[:, None]
     pairs, pair_of_cell = np.unique((events * SHARDS + increments.shards)[increments.has_cell], return_inverse=True)
     owners = (pairs // SHARDS).tolist()
-    routes = list(map(target.generation.proof, (pairs % SHARDS).tolist(), map(increments.routes.__getitem__, owners)))
+    own_routes = map(increments.routes.__getitem__, owners)
+    routes = list(map(target.generation.proof, (pairs % SHARDS).tolist(), own_routes, strict=True))
 
     read_at = time.monotonic()
     proofs, stored = await target.buckets.find(routes, increments.needed)

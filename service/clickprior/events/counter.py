@@ -130,7 +130,8 @@ class _Slice:
             versions = np.array([scored_by(each.model_version, each.score) for each in shown], np.uint64)
             scores = np.array([each.score or 0.0 for each in shown])
             packed = packer.pack([each.timestamp for each in shown], scores, versions, self.parties)
-            states.update(zip(self.impressions, map(EventState, packed, [each.closes for each in shown]), strict=True))
+            for (place, impression), own in zip(self.impressions.items(), packed, strict=True):
+                states[place] = EventState(own, impression.closes)
         return states
 
 

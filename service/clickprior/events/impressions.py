@@ -72,7 +72,7 @@ class Packer:
         heads = np.frombuffer(b"".join([each[:size] for each in packed]), _HEAD)
         flat = msgpack.decode(b"".join([_ARRAY_32, (len(packed) * width).to_bytes(4), *[p[size:] for p in packed]]))
         values = [flat[column::width] for column in range(width)]
-        tokens = np.array(list(map(_tokens, self._columns, values)), np.uint64).T
+        tokens = np.array(list(map(_tokens, self._columns, values, strict=True)), np.uint64).T
         if "" in values[USER]:
             tokens[[user == "" for user in values[USER]], USER] = 0
         viewer_columns = len(self.viewer_side.tokens)

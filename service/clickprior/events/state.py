@@ -37,10 +37,10 @@ class EventState(Struct, gc=False, frozen=True):
     def stage(self) -> int:
         return 1 + self.clicked if self.impression else 0
 
-    def at(self, now: float) -> "EventState":
+    def at(self, now: float) -> EventState:
         return self if now < self.closes else UNSEEN
 
-    def joined(self, other: "EventState") -> "EventState":
+    def joined(self, other: EventState) -> EventState:
         """With what it lacks of another state of the same id. This very object, if that is nothing."""
         if not self.closes:
             return other
@@ -58,7 +58,7 @@ class EventState(Struct, gc=False, frozen=True):
         return _HEAD.pack(mark, word | self.built_in << _BUILT_IN_SHIFT | self.clicked) + self.impression
 
     @staticmethod
-    def decode(bucket: bytes, at: int) -> "EventState":
+    def decode(bucket: bytes, at: int) -> EventState:
         _, word = _HEAD.unpack_from(bucket, at)
         start, length = at + _HEAD.size, (word >> _LENGTH_SHIFT) % _LENGTHS
         closes, built_in = (word >> _CLOSES_SHIFT) / 1000, word >> _BUILT_IN_SHIFT & 3

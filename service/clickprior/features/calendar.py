@@ -20,7 +20,7 @@ _QUARTER_SECONDS = 900
 def known_zone(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError('must be an IANA time zone, such as "Europe/Paris" or "UTC"') from None
     return name
 

@@ -13,11 +13,11 @@ class Vocabulary:
         self.table, self._added = table, 0
 
     @classmethod
-    def empty(cls) -> "Vocabulary":
+    def empty(cls) -> Vocabulary:
         return cls(np.zeros((1, 2), np.uint64))
 
     @classmethod
-    def of(cls, tokens: Tokens, rows: Array) -> "Vocabulary":
+    def of(cls, tokens: Tokens, rows: Array) -> Vocabulary:
         (vocabulary := cls.empty()).add(tokens, rows)
         return vocabulary
 

@@ -205,7 +205,7 @@ def _add_probes(app: App, service: Service, metrics: Metrics) -> None:
 async def _answers(store: Store) -> bool:
     try:
         await asyncio.wait_for(store.read([names.METADATA]), STORE_PROBE_SECONDS)
-    except (Unavailable, TimeoutError):
+    except Unavailable, TimeoutError:
         return False
     return True
 

@@ -56,7 +56,7 @@ def asset(name: str) -> Response:
 def report(model_store: str, version: str) -> Response:
     try:
         content = _read_report(model_store, version)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+    except FileNotFoundError, NotADirectoryError, IsADirectoryError:
         raise HTTPException(404, "There is no report of that version. See `clickprior models list`.") from None
     except Exception:  # each file system has errors of its own
         raise HTTPException(503, "The model store cannot be read.", {"Retry-After": "1"}) from None

@@ -47,7 +47,7 @@ class Gap(NamedTuple):
     degrees_of_freedom: float
 
     @classmethod
-    def between(cls, live: Figure, tried: Figure, buckets: float) -> "Gap":
+    def between(cls, live: Figure, tried: Figure, buckets: float) -> Gap:
         variance = np.square(tried.influences - live.influences).sum() * buckets / (buckets - 1)
         return cls(tried.value - live.value, math.sqrt(variance), buckets - 1)
 

@@ -64,7 +64,7 @@ def _intact(copy: Path, manifest: Manifest) -> bool:
         return False
     try:
         manifest.verify(copy)
-    except (OSError, ModelError):
+    except OSError, ModelError:
         shutil.rmtree(copy, ignore_errors=True)
         return False
     return True

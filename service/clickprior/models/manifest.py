@@ -52,7 +52,7 @@ class Manifest(BaseModel):
         (folder / MANIFEST).write_text(json.dumps(self.model_dump(mode="json"), indent=1))
 
     @classmethod
-    def parse(cls, content: bytes) -> "Manifest":
+    def parse(cls, content: bytes) -> Manifest:
         try:
             plain = json.loads(content)
             if plain["format_version"] not in range(1, FORMAT_VERSION + 1):
@@ -60,7 +60,7 @@ class Manifest(BaseModel):
                     f"it has format {plain['format_version']}, and this clickprior reads 1 to {FORMAT_VERSION}; upgrade"
                 )
             manifest = cls.model_validate(_upgraded(plain))
-        except (ValueError, ValidationError, KeyError, TypeError):
+        except ValueError, ValidationError, KeyError, TypeError:
             raise ModelError(f"{MANIFEST} is not a valid manifest") from None
         if manifest.checksum != _digest(plain):
             raise ModelError(f"{MANIFEST} does not match its checksum")

@@ -57,7 +57,7 @@ class Pointer(BaseModel):
     def trying(self, role: TrialRole, version: str | None, share: float) -> Self:
         return self.model_copy(update={role: version, f"{role}_share": share})
 
-    def dated(self, before: "Pointer", now: float) -> Self:
+    def dated(self, before: Pointer, now: float) -> Self:
         """A comparison starts again when either of its versions changes.
 
         A canary's does when its share changes too, or the two versions would have unlike mixtures of hours.

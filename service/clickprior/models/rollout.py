@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from clickprior.attributes.values import as_user_id, token
 from clickprior.errors import ClickpriorError, Unavailable
@@ -20,7 +20,6 @@ from clickprior.store.base import Store
 from clickprior.store.metadata import amend
 
 logger = logging.getLogger("clickprior")
-Result = TypeVar("Result")
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 1.0
 
@@ -72,7 +71,7 @@ class Rollout:
         self._retry_at: dict[str, float] = {}
         self._loading = ThreadPoolExecutor(1, "clickprior-loader", _give_way)
 
-    async def _quietly(self, work: Callable[..., Result], *arguments: Any) -> Result:
+    async def _quietly[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._loading, work, *arguments)
 
     async def follow(self) -> None:

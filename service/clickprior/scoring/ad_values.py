@@ -49,7 +49,7 @@ class _Selection:
         for place, raw in zip(self.ads.tolist(), _cut(array), strict=True):
             try:
                 values.append(meaning(*self._decode(b"[%b]" % raw, allowed)))
-            except (ValueError, DecodeError):
+            except ValueError, DecodeError:
                 if not self.stored:
                     raise Unreadable(place) from None
                 values.append(meaning(None))

@@ -87,7 +87,7 @@ def refusal(requests: Sequence[ScoringRequest], owners: Array, place: int, field
 def _scan(requests: Sequence[ScoringRequest], owners: Array, ads: AdCache) -> tuple[AdColumns, dict[int, list[str]]]:
     try:
         sent, unread = ads.scanner.scan(b",".join([b",".join(request.ads) for request in requests]), owners)
-    except (DecodeError, ValueError, RecursionError):
+    except DecodeError, ValueError, RecursionError:
         raise FieldError("must be standard JSON", "ads") from None
     for place in sent.doubtful.nonzero()[0].tolist():
         requests[owners[place]].ad(place - int(np.searchsorted(owners, owners[place])))

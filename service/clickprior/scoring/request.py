@@ -42,7 +42,7 @@ class ScoringRequest(msgspec.Struct, gc=False):
             unparsed = _cut(body)
             ads, unparsed.ads = unparsed.ads, []
             request = ScoreRequest.parse(msgspec.json.encode(unparsed))
-        except (msgspec.DecodeError, ValueError, RecursionError):
+        except msgspec.DecodeError, ValueError, RecursionError:
             ScoreRequest.parse(body)  # says what is wrong, and where
             raise FieldError("must be standard JSON") from None
         at = seconds(request.timestamp, time.time())

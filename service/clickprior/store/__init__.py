@@ -5,12 +5,9 @@ May import: `attributes`, `counts`, `redis`.
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from clickprior.settings import Settings
 from clickprior.store.base import Store
-
-Result = TypeVar("Result")
 
 
 def open_store(settings: Settings) -> Store:
@@ -24,7 +21,7 @@ def open_store(settings: Settings) -> Store:
     return SqliteStore(settings.own_data_dir / "counts.sqlite")
 
 
-def with_store(settings: Settings, work: Callable[[Store], Awaitable[Result]]) -> Result:
+def with_store[Result](settings: Settings, work: Callable[[Store], Awaitable[Result]]) -> Result:
     """Do one piece of work on the store, from code that has no event loop."""
 
     async def run() -> Result:

@@ -34,7 +34,7 @@ class Metadata(BaseModel):
         return _generation(self.generation)
 
     @classmethod
-    def parse(cls, stored: bytes) -> "Metadata":
+    def parse(cls, stored: bytes) -> Metadata:
         if (version := decode(stored)["format_version"]) != FORMAT_VERSION:
             remedy = "Stop the old service, and run `clickprior migrate`." if version < FORMAT_VERSION else "Upgrade."
             raise InputError(f"The store has format {version}, and this clickprior reads {FORMAT_VERSION}. {remedy}")

@@ -109,7 +109,7 @@ class Link:
         connection = self._new_connection()
         try:
             await connection.connect()
-        except (TimeoutError, OSError):  # worth another try, since it may be this process that stood still
+        except TimeoutError, OSError:  # worth another try, since it may be this process that stood still
             return ConnectionError()
         except RedisError as failure:
             return failure

@@ -45,7 +45,7 @@ class Nodes:
         try:
             self._pool = _sentinel_pool(url) if "+sentinel://" in url else ConnectionPool.from_url(url, **_options())
             self._pool.make_connection()
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise InputError(
                 "--redis-url must look like redis://host:6379, rediss://:password@host:6379 or "
                 "redis+sentinel://host:26379,host:26379/name, with special characters percent-encoded "

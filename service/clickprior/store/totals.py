@@ -29,7 +29,7 @@ class Kind(NamedTuple):
     dtype: np.dtype[np.void]
 
     @classmethod
-    def of(cls, name: int, **renamed: str) -> "Kind":
+    def of(cls, name: int, **renamed: str) -> Kind:
         return cls(name, np.dtype([(renamed.get(field, field), *layout) for field, *layout in CELL.descr]))
 
     def like(self, cells: Array) -> Array:

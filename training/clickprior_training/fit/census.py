@@ -29,15 +29,15 @@ class Sightings(NamedTuple):
     idle_seconds: Array
 
     @classmethod
-    def of(cls, tokens: Tokens, counts: Array) -> "Sightings":
+    def of(cls, tokens: Tokens, counts: Array) -> Sightings:
         counts = counts.astype(np.float32)
         return cls(tokens, counts, counts, np.zeros_like(counts))
 
-    def aged(self, seconds: float) -> "Sightings":
+    def aged(self, seconds: float) -> Sightings:
         faded_count = self.faded_count * 0.5 ** (seconds / HALF_LIFE_SECONDS)
         return self._replace(faded_count=faded_count, idle_seconds=self.idle_seconds + seconds)
 
-    def merged(self, newer: "Sightings") -> "Sightings":
+    def merged(self, newer: Sightings) -> Sightings:
         both = join([self, newer])
         tokens, places = np.unique(both.token, return_inverse=True)
         idle_seconds = np.zeros(len(tokens), np.float32)

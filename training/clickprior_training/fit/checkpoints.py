@@ -39,7 +39,7 @@ class CheckpointFile:
     def __init__(self, path: Path | None) -> None:
         self._path, self._saved_at = path if ranks.rank() == 0 else None, time.monotonic()
 
-    def of(self, part: str) -> "CheckpointFile":
+    def of(self, part: str) -> CheckpointFile:
         """For one of a run's fittings."""
         return CheckpointFile(self._path and self._path.with_stem(f"{self._path.stem}-{part}"))
 

@@ -1,7 +1,6 @@
 """A network with its features: what turns rows into logits, and grows with new ids."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -21,7 +20,6 @@ from clickprior_training.parallel import ranks, threads
 from clickprior_training.replay import survey
 from clickprior_training.replay.replay import Window
 
-Result = TypeVar("Result")
 PREDICT_ROWS, MEAN_VIEWER_ROWS = 1024, 2048
 POSITION_SCALE = 10
 """The position terms have far to go, and steps are sized for the many small weights."""
@@ -96,7 +94,7 @@ class Learner:
         appeals = network.appeal(tensors.ad).squeeze(1) if network.appeal else torch.zeros_like(logits)
         return logits.cpu().numpy(), appeals.cpu().numpy()
 
-    def over_batches(
+    def over_batches[Result](
         self, function: Callable[[Rows, Inputs], Result], window: Window, *, all_measured: bool = False
     ) -> list[Result]:
         """Unlike learning, this can use every core. A window without rows is one batch."""

@@ -167,7 +167,7 @@ class CatalogueTable:
         )
         return DeltaTable(self.url, 0, self._options)
 
-    def _sync_since(self, earlier: "CatalogueTable") -> None:
+    def _sync_since(self, earlier: CatalogueTable) -> None:
         """Delta Lake leaves new files in the page cache, and what they replace is about to be deleted."""
         if not (self._local and self.table):
             return
@@ -242,7 +242,7 @@ def _parse(path: str, content: bytes) -> Iterator[dict[str, Any]]:
     for number, line in enumerate(content.splitlines(), 1):
         try:
             yield json.decode(line)
-        except (DecodeError, UnicodeError):
+        except DecodeError, UnicodeError:
             raise InputError(f"{path}, line {number}: is damaged. Restore it, or delete the line.") from None
 
 

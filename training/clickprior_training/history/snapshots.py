@@ -46,18 +46,18 @@ class Cells(NamedTuple):
     total: Array
 
     @classmethod
-    def of(cls, counts: Counts) -> "Cells":
+    def of(cls, counts: Counts) -> Cells:
         """Without the cells that had expired by the newest impression."""
         names = counts.records.names()
         cells, sizes = counts.records.cells(names)
         alive = (cells["kind"] & EXPIRES == 0) | (cells["last"] >= counts.total["last"][0] - IDLE_SECONDS)
         return cls(names.repeat(sizes), cells, counts.total)._only(alive)
 
-    def of_keys(self, keys: Keys, wanted: Sequence[Key]) -> "Cells":
+    def of_keys(self, keys: Keys, wanted: Sequence[Key]) -> Cells:
         kinds = keys.table["kind"][[key in wanted for key in keys.names]]
         return self._only(np.isin(self.cells["kind"] | EXPIRES, kinds | EXPIRES))
 
-    def _only(self, kept: Array) -> "Cells":
+    def _only(self, kept: Array) -> Cells:
         return self if kept.all() else Cells(self.records[kept], self.cells[kept], self.total)
 
     def as_counts(self, keys: Keys, held: Sequence[Key]) -> Counts:
@@ -88,7 +88,7 @@ class Snapshot(NamedTuple):
     header: Header
 
     @classmethod
-    def at(cls, folder: Folder, name: str) -> "Snapshot":
+    def at(cls, folder: Folder, name: str) -> Snapshot:
         with folder.open(name) as file:
             return cls(folder, name, _header(file))  # type: ignore[arg-type]
 

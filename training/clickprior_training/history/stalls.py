@@ -30,7 +30,7 @@ def silences(labels: Array, weights: Array, usual_rate: float) -> list[range]:
     expected = np.append(0, np.cumsum(weights)) * usual_rate
     starts, stops = ends[:-1] + 1, ends[1:]
     long = expected[stops] - expected[starts] > STALL_CLICKS * (1 + 3 * usual_rate)
-    return list(map(range, starts[long], stops[long]))
+    return list(map(range, starts[long], stops[long], strict=True))
 
 
 class Fall(NamedTuple):

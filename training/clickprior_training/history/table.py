@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import polars as pl
 import pyarrow as pa
@@ -68,7 +68,6 @@ _PROPERTIES = {
     "delta.logRetentionDuration": "interval 1 days",
 }
 WRITER = WriterProperties(compression="ZSTD", compression_level=1, max_row_group_size=131_072)
-Result = TypeVar("Result")
 
 
 class Overtaken(Unavailable):
@@ -86,7 +85,7 @@ class Edit(NamedTuple):
     apply: Callable[[pl.DataFrame], pl.DataFrame]  # to some rows of those groups
 
 
-def patiently(work: Callable[[], Result]) -> Result:
+def patiently[Result](work: Callable[[], Result]) -> Result:
     """Repeat work that opens the history, until no other writer gets in its way."""
     with ExitStack() as turn:
         for _ in range(_ATTEMPTS):
@@ -148,7 +147,7 @@ class History:
     def of(cls, settings: Settings) -> Self:
         return cls(settings.history_url)
 
-    def created(self) -> "History":
+    def created(self) -> History:
         """This history, with its table made if it had none."""
         if self.table:
             return self
@@ -220,7 +219,7 @@ class History:
 
     def commit(
         self, added: Iterable[pl.DataFrame] = (), edit: Edit | None = None, marks: Mapping[str, int] | None = None
-    ) -> "History":
+    ) -> History:
         """Write batch `self.batch + 1`, all of it or nothing, or raise `Overtaken`. `added` rows need no `day`."""
         assert self.table
         marks = {"batch": self.batch + 1, **(marks or {})}  # two writers of one mark conflict
@@ -243,7 +242,7 @@ class History:
             )
         return History(self.url).synced(self)
 
-    def inherit(self, added: Iterable[pl.DataFrame]) -> "History":
+    def inherit(self, added: Iterable[pl.DataFrame]) -> History:
         """Add rows to batch `INHERITED`. They come in several commits, and their keys must differ."""
         apart = pl.col("row") + ((self.batch + 1) << 40)
         return self.commit((rows.with_columns(apart) for rows in added), marks={REWRITTEN: self.batch + 1})
@@ -256,7 +255,7 @@ class History:
             if (own := rows.join(groups, on=["day", "added_in"], how="semi", maintain_order="left")).height:
                 yield own
 
-    def synced(self, earlier: "History") -> "History":
+    def synced(self, earlier: History) -> History:
         """Delta Lake leaves new files in the page cache, and what they replace is about to be deleted."""
         _, root, local = files.locate(self.table_url)
         if local:

@@ -26,5 +26,5 @@ def is_anothers_turn(history_url: str) -> bool:
     system, root, _ = files.locate(history_url)
     try:
         return float(system.cat_file(f"{root}/{_NAME}")) > time.time()
-    except (FileNotFoundError, ValueError):  # or it is being written
+    except FileNotFoundError, ValueError:  # or it is being written
         return False

@@ -25,7 +25,7 @@ class Sample(Frame):
 
     parts: list[File]
     log_rows: int
-    repeats: dict[str, "Sample"] = field(default_factory=dict)
+    repeats: dict[str, Sample] = field(default_factory=dict)
     """For an id column, many rows of a few ids. In a small share of a log's rows, few users would come twice."""
 
     @property
@@ -41,7 +41,7 @@ class Sample(Frame):
     def require(self, name: str) -> str:
         return self.spelling(name) or self.file.require(name)
 
-    def where(self, kept: pl.Series) -> "Sample":
+    def where(self, kept: pl.Series) -> Sample:
         return Sample(self.file, self.rows.filter(kept), self.parts, self.log_rows)
 
     def seconds(self, clock: Clock, time: Sequence[str]) -> Array:
@@ -49,7 +49,7 @@ class Sample(Frame):
         by_part = self.rows.select(LINE, _PART, *time).partition_by(_PART)
         return np.concatenate([clock.seconds(Frame(self.parts[rows[_PART][0]], rows), time) for rows in by_part])
 
-    def having(self, name: str) -> "Sample":
+    def having(self, name: str) -> Sample:
         """The rows of the parts that have this column."""
         having = [number for number, part in enumerate(self.parts) if part.spelling(name)]
         return self if len(having) == len(self.parts) else self.where(self.rows[_PART].is_in(having))

@@ -21,10 +21,10 @@ class Cost(NamedTuple):
     points: int
     user_bytes: int  # the most that it adds to one user's record
 
-    def less(self, other: "Cost") -> "Cost":
+    def less(self, other: Cost) -> Cost:
         return Cost(self.points - other.points, self.user_bytes - other.user_bytes)
 
-    def covers(self, other: "Cost") -> bool:
+    def covers(self, other: Cost) -> bool:
         return min(self.less(other)) >= 0
 
 

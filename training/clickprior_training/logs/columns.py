@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,14 +13,13 @@ from clickprior.attributes.numerals import POINT_CURRENCY, SHOWS_DECIMAL_MARK, U
 from clickprior.attributes.values import as_number, as_text, as_user_id
 from clickprior_training.logs.files import LINE, Frame
 
-Meaning = TypeVar("Meaning")
 _GLANCE = 100  # rows
 _EMPTY = -2
 _LABELS = {"true": 1, "yes": 1, "t": 1, "y": 1, "0": 0, "false": 0, "no": 0, "f": 0, "n": 0, "-1": -1, "": _EMPTY}
 _NON_CLICKS = {0: "0", -1: "-1", _EMPTY: "empty labels"}
 
 
-def distinct(frame: Frame, name: str, meaning: Callable[[Any], Meaning]) -> tuple[list[Meaning], Array]:
+def distinct[Meaning](frame: Frame, name: str, meaning: Callable[[Any], Meaning]) -> tuple[list[Meaning], Array]:
     """The meanings of the distinct values, and each row's index into them."""
     series = frame[name]
     if series.dtype == pl.Float32:  # 0.1 is "0.1", and above 2^24 it is no longer exact

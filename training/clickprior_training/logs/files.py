@@ -26,7 +26,7 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 class Frame:
     """Some rows of a file. Nested values are JSON text, unless they were asked for as vectors."""
 
-    file: "File"
+    file: File
     rows: pl.DataFrame
 
     @property
@@ -100,7 +100,7 @@ class File:
             raise InputError(f"{self.path}: has {len(matches)} columns called {name!r}. Rename all but one.")
         return matches[0] if matches else None
 
-    def require(self, name: str, *beside: "File") -> str:
+    def require(self, name: str, *beside: File) -> str:
         """`beside` are the side tables that might have had it."""
         if self.is_empty:
             return self.spelling(name) or name

@@ -25,7 +25,7 @@ class _Key:
     """What has been seen under one key, or in the rows themselves."""
 
     pointer: str = ""
-    members: dict[str, "_Key"] = field(default_factory=dict)
+    members: dict[str, _Key] = field(default_factory=dict)
     always: set[str] | None = None  # the members that every object has had
     numeric: bool = True
     has_values: bool = False  # as opposed to objects
@@ -49,7 +49,7 @@ class _Key:
         weights = not self.always and all(member.numeric for member in self.members.values())
         return weights or self.has_values or len(self.members) == _MOST_MEMBERS
 
-    def below(self, columns_only: bool, prefix: str = "") -> Iterator[tuple[str, "_Key"]]:
+    def below(self, columns_only: bool, prefix: str = "") -> Iterator[tuple[str, _Key]]:
         for name, key in self.members.items():
             if key.is_column or not columns_only:
                 yield prefix + name, key

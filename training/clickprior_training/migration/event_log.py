@@ -54,7 +54,7 @@ def _records(system: Any, folder: str) -> Iterator[dict[str, Any]]:
                 try:
                     if line.endswith(b"\n"):
                         yield json.decode(line)
-                except (DecodeError, UnicodeError):
+                except DecodeError, UnicodeError:
                     raise InputError(f"{path}, line {number}: is damaged. Restore it, or delete the line.") from None
 
 

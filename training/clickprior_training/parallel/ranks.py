@@ -6,7 +6,7 @@ Each rank replays and learns the rows of its own users. Dense gradients are summ
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from torch import Tensor
 from torch import distributed as dist
 
 from clickprior.arrays import Array
-
-Value = TypeVar("Value")
 
 
 def start() -> None:
@@ -38,7 +36,7 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def gather(value: Value) -> list[Value]:
+def gather[Value](value: Value) -> list[Value]:
     """Every rank's value, in the order of the ranks."""
     values: list[Any] = [value] * world_size()
     if len(values) > 1:

@@ -7,13 +7,9 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Argument = TypeVar("Argument", bound=Hashable)
 
 
 def cores() -> int:
@@ -21,9 +17,9 @@ def cores() -> int:
     return max(1, pl.thread_pool_size() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
-def mapped(
+def mapped[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Like `map`, on every core or on so many threads. The items are drawn only just ahead of the results."""
     if cores() == 1:
         yield from map(function, items)
@@ -39,7 +35,7 @@ def mapped(
             yield running.popleft().result()
 
 
-def started(work: Callable[[], Result]) -> Callable[[], Result]:
+def started[Result](work: Callable[[], Result]) -> Callable[[], Result]:
     """Begin the work on another core. What is returned waits for its result, and is to be called once."""
     if cores() == 1:
         return work
@@ -56,11 +52,11 @@ class Prefetcher:
         self._pool = ThreadPoolExecutor(1)
         self._expected: dict[Hashable, Future[Any]] = {}
 
-    def expect(self, function: Callable[[Argument], object], argument: Argument) -> None:
+    def expect[Argument: Hashable](self, function: Callable[[Argument], object], argument: Argument) -> None:
         if cores() > 1 and (function, argument) not in self._expected:
             self._expected[function, argument] = self._pool.submit(function, argument)
 
-    def call(self, function: Callable[[Argument], Result], argument: Argument) -> Result:
+    def call[Argument: Hashable, Result](self, function: Callable[[Argument], Result], argument: Argument) -> Result:
         """Calls that were expected before this one are given up, as are all if it was not expected."""
         if (function, argument) not in self._expected:
             self.forget()

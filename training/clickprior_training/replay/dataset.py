@@ -44,7 +44,7 @@ class Split(NamedTuple):
     test: range
 
     @classmethod
-    def of(cls, size: int, shares: SplitConfig) -> "Split":
+    def of(cls, size: int, shares: SplitConfig) -> Split:
         test = round(size * (1 - shares.test))
         validation = min(round(size * (1 - shares.test - shares.validation)), test - 1)
         return cls(range(validation), range(validation, test), range(test, size))

@@ -40,7 +40,7 @@ class Solution(NamedTuple):
     slopes: Array  # of the numbers
     tables: dict[Pair, Array]
 
-    def blend(self, other: "Solution", share: float) -> "Solution":
+    def blend(self, other: Solution, share: float) -> Solution:
         """`share` of the other, and the rest of this one."""
         tables = {
             pair: (1 - share) * self.tables.get(pair, 0) + share * other.tables.get(pair, 0)
