@@ -126,8 +126,7 @@ def test_a_conversion_model(log, home, monkeypatch):
         with documented.start() as server:
             server.send([impression(number, ad="shop", timestamp=now - 8 * DAY) for number in range(30)])
             server.send([impression(number, ad="shop", timestamp=now - 6 * DAY) for number in range(30, 50)])
-            (state,) = redis.client.keys("conversions:*}g??????ee0")
-            assert redis.client.ttl(state) > 7 * DAY
+            assert min(map(redis.client.ttl, redis.client.keys("conversions:*}g??????e*"))) > 7 * DAY
             server.send([click(0, timestamp=now - 2 * DAY)])
             counts = server.post("/explain", {"ads": ["shop"]})["ads"][0]["counts"]
             assert next(count["clicks"] for count in counts if count["key"] == "ad.id") > 0

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from scipy.special import expit, logit
 
-from clickprior.arrays import take
+from clickprior.arrays import join, take
 from clickprior.errors import InputError
 from clickprior.features.calendar import hours_of_week
 from clickprior.models.loader import borrowed
@@ -60,7 +60,7 @@ def trained(tmp_path_factory):
     config, models = parse_config(sections), ModelStore(str(folder / "models"))
     metrics = train(config, models).metrics
     with borrowed(models) as model:
-        (window,) = replayed(model, SortedLog(LogReader(config)), range(size), 60)
+        window = join(list(replayed(model, SortedLog(LogReader(config)), range(size), 60)))
         yield Trained(log, model, window, metrics)
 
 
