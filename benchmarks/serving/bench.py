@@ -138,6 +138,12 @@ def _faults(metrics: str, may_shed: bool) -> Iterator[str]:
             yield f"{count:,.0f} answers of {labels['status']} from {labels['route']}"
 
 
+def meet_every_ad(server: Server) -> None:
+    """As a worker has after some minutes of traffic. Their counts are stale again within a second."""
+    for ids in world.ads()["ad_id"].to_frame().iter_slices(1000):
+        server.score({}, ids.to_series().to_list())
+
+
 class Cost(NamedTuple):
     per_second: float
     cpu_microseconds: float

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from benchmarks import charts
 from benchmarks.serving import load, peers, stores
-from benchmarks.serving.bench import Bench, Turn, cost, rate, ratio
+from benchmarks.serving.bench import Bench, Turn, cost, meet_every_ad, rate, ratio
 from benchmarks.serving.peers import hand_built
 from benchmarks.serving.peers.network import PRECISIONS, network
 from benchmarks.serving.peers.peer import Peer, Running
@@ -45,17 +45,27 @@ def on_workloads(bench: Bench, names: Sequence[str]) -> dict[str, float]:
                 their_turn()
                 turns = {OURS: partial(load.per_second, server.port, traffic, seconds), hand_built.NAME: their_turn}
                 rates = bench.take_turns(turns | yardsticks)
-            ours, hand_built_rates[name] = rates.pop(OURS), float(np.median(rates[hand_built.NAME]))
-            beside = (cell for theirs in rates.values() for cell in (rate(theirs), ratio(ours, theirs)))
-            rows.append([workload.title, rate(ours), *beside])
-    console.table(["Requests a second", OURS, *(cell for name in rates for cell in (name, "Ratio"))], rows)
+                rows.append(_row(workload.title, rates))
+                if workload.has_long_tail:
+                    meet_every_ad(server)
+                    rates = bench.take_turns(turns | yardsticks)
+                    rows.append(_row("… once the worker has met every ad", rates))
+            hand_built_rates[name] = float(np.median(rates[hand_built.NAME]))
+    others = [name for name in rates if name != OURS]
+    console.table(["Requests a second", OURS, *(cell for name in others for cell in (name, "Ratio"))], rows)
     return hand_built_rates
+
+
+def _row(title: str, rates: dict[str, np.ndarray]) -> list[str]:
+    others = [theirs for name, theirs in rates.items() if name != OURS]
+    return [title, rate(rates[OURS]), *(cell for own in others for cell in (rate(own), ratio(rates[OURS], own)))]
 
 
 def with_bare_peers(bench: Bench, names: Sequence[str]) -> dict[str, float]:
     """Returns clickprior's rate on the production mix, and each peer's on its quickest route at each precision."""
     rows, best, our_rates = [], {}, []
     with bench.warm(WORKLOADS["mix"]) as (server, traffic):
+        meet_every_ad(server)
         our_turn = partial(load.per_second, server.port, traffic, BARE_ROUND_SECONDS)
         for peer in map(peers.BARE.get, names):
             cells = {_title(peer, route): [] for route in peer.routes}

@@ -98,6 +98,8 @@ class Workload:
     """Whether the model has the bid as a `[pair]` field."""
     backbone: str = "deepfm"
     int8: bool | None = None
+    has_long_tail: bool = False
+    """Whether a worker that has just started keeps meeting ads for the first time."""
 
     def model_store(self) -> Path:
         return world.model_store(self.backbone, self.reads_bid, self.int8)
@@ -108,10 +110,10 @@ _BIDS = Bodies("bids", _SMALL, bids=True)
 _MIX = Bodies("mix", world.zipf_ads, world.WIDE, bids=True, new_ad_share=0.02)
 _NEW = Bodies("new", evenly(world.MILLION), new_ad_share=1, new_users=True, requests=30_000)
 WORKLOADS = {
-    "mix": Workload("Production mix", _MIX, reads_bid=True),
+    "mix": Workload("Production mix", _MIX, reads_bid=True, has_long_tail=True),
     "catalogue": Workload("A catalogue of 10,000 ads", Bodies("catalogue", _SMALL)),
     "pair": Workload("Each ad carries a changing `[pair]` number", _BIDS, reads_bid=True),
     "unread": Workload("Each ad carries a changing number that is not read", _BIDS),
-    "million": Workload("A million ads, drawn evenly", Bodies("million", evenly(world.MILLION))),
+    "million": Workload("A million ads, drawn evenly", Bodies("million", evenly(world.MILLION)), has_long_tail=True),
     "new": Workload("Every user and ad is new, and inline", _NEW),
 }

@@ -8,7 +8,7 @@ import numpy as np
 from clickprior.arrays import Array
 from clickprior.store import names
 
-MOST_SECONDS = 60.0
+MOST_SECONDS = 3600.0
 """An entry that expires changes no revision, so each is read again after this long."""
 
 
