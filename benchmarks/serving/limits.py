@@ -2,7 +2,7 @@
 
 import numpy as np
 from benchmarks.serving import load, paced, stores
-from benchmarks.serving.bench import Bench, Turn, cost, rate, ratio
+from benchmarks.serving.bench import Bench, Turn, cost, meet_every_ad, rate, ratio
 from benchmarks.serving.workloads import WORKLOADS
 from tests.support.processes import Server
 
@@ -13,23 +13,33 @@ PACED_HEADERS = ["Offered a second", "Answers", "Median", "p99", "The sender's o
 
 
 def latency(bench: Bench) -> None:
-    rows = []
+    rows, singly = [], []
     for workload in (WORKLOADS["mix"], WORKLOADS["catalogue"]):
         with bench.warm(workload) as (server, traffic):
+            if workload.has_long_tail:
+                meet_every_ad(server)
             offered = load.per_second(server.port, traffic, bench.pace.round_seconds) / 2
             for case, sent in (("with events", traffic), ("without", traffic.without_events())):
                 seconds = bench.pace.all_seconds if sent.events else bench.pace.round_seconds
                 replies = paced.send(server.port, sent, seconds, offered)
                 rows.append([f"{workload.title}, {case}", *_cells(offered, replies)])
+            alone = load.saturate(server.port, traffic.without_events(), bench.pace.round_seconds, connections=1)
+            singly.append([workload.title, f"{alone.p50_ms:.1f} ms", f"{alone.p99_ms:.1f} ms"])
     console.table(["At half the maximum", *PACED_HEADERS], rows)
+    console.table(["One request at a time", "Median", "p99"], singly)
 
 
 def overload(bench: Bench) -> None:
     with bench.warm(WORKLOADS["mix"], may_shed=True) as (server, traffic):
+        meet_every_ad(server)
         offered = OVERLOAD * load.per_second(server.port, traffic, bench.pace.round_seconds)
-        replies = paced.send(server.port, traffic, 2 * bench.pace.round_seconds, offered, OVERLOAD_CONNECTIONS)
-    groups = {"Admitted": 200, "Refused with a 503": 503}
-    chosen = {name: [reply for reply in replies if reply.status == status] for name, status in groups.items()}
+        replies = paced.send(server.port, traffic, 1 + bench.pace.all_seconds, offered, OVERLOAD_CONNECTIONS)
+    onset, lasting = replies[: int(offered)], replies[int(offered) :]
+    chosen = {
+        "Admitted in the first second": [reply for reply in onset if reply.status == 200],
+        "Admitted later": [reply for reply in lasting if reply.status == 200],
+        "Refused with a 503": [reply for reply in replies if reply.status == 503],
+    }
     rows = [[name, *_cells(offered, own)] for name, own in chosen.items() if own]
     console.table(["At five times the maximum", *PACED_HEADERS], rows)
 

@@ -275,6 +275,8 @@ def _values(
 
 def pad(lists: Sequence[dict[int, float]]) -> tuple[Tokens, Floats]:
     """Weighted lists as two arrays of [lists, longest list]."""
+    if not any(lists):
+        return np.zeros((len(lists), 1), np.uint64), np.zeros((len(lists), 1), np.float32)
     sizes = np.fromiter(map(len, lists), np.int64, len(lists))
     filled = np.arange(sizes.max(initial=1)) < sizes[:, None]
     items, weights = np.zeros(filled.shape, np.uint64), np.zeros(filled.shape, np.float32)

@@ -115,8 +115,8 @@ class CountEncoder:
 
         It moves in steps, so that a worker can keep a cell's dictionary while other cells are counted.
         """
-        ratios = self._usual_traffic / (totals[:, IMPRESSIONS + DAY] + self._usual_traffic / 16)
-        scales: Array = np.exp2(np.round(4 * np.log2(ratios, dtype=np.float64)) / 4)
+        scales = np.empty(len(totals))
+        _scale_traffic(float(self._usual_traffic), totals, scales)
         return scales
 
     def encode(self, counts: Floats, totals: Floats | None = None, levellings: Array | None = None) -> Floats:
@@ -140,6 +140,13 @@ def _row(key: int, prior: Prior) -> Array:
     row["standardised"] = prior.most_evidence is not None and not any(name.startswith("ad.") for name in prior.key)
     row["levelled"] = prior.is_levelled
     return row
+
+
+@kernel
+def _scale_traffic(usual: float, totals: Floats, scales: Array) -> None:
+    for viewer in range(len(totals)):
+        ratio = usual / (totals[viewer, IMPRESSIONS + DAY] + usual / 16)
+        scales[viewer] = 2.0 ** (np.rint(4 * np.log2(ratio)) / 4)
 
 
 @kernel

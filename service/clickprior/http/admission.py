@@ -1,6 +1,8 @@
 """Which requests a worker takes on when there are more than it can serve."""
 
 WINDOW_SECONDS = 0.1
+LULL_SECONDS = 1.0
+"""An overload is over after so long without a request. A shorter silence may be the worker's own work."""
 OVERLOAD_SHARE = 0.25
 OVERLOAD_DIVISOR = 16
 
@@ -18,7 +20,7 @@ class Admission:
 
     def admits(self, now: float) -> bool:
         if now >= self._window_ends:
-            overloaded = self._refused > OVERLOAD_SHARE * self._arrived and now < self._window_ends + WINDOW_SECONDS
+            overloaded = self._refused > OVERLOAD_SHARE * self._arrived and now < self._window_ends + LULL_SECONDS
             self._limit = -(-self._usual_limit // OVERLOAD_DIVISOR) if overloaded else self._usual_limit
             self._window_ends, self._arrived, self._refused = now + WINDOW_SECONDS, 0, 0
         refused = self.in_flight >= self._limit
