@@ -1,4 +1,3 @@
-PYTHON ?= python3
 BIN := .venv/bin
 MAKEFLAGS += --jobs=2
 
@@ -20,9 +19,12 @@ lint: .venv/developer
 lowest: .venv/developer .tools/installed  ## the tests again, on the oldest versions that pyproject.toml allows
 	scripts/test-lowest.sh
 
+# This runs before any rule, so that the rules see a .venv that has been emptied.
+ifneq ($(shell PYTHON='$(PYTHON)' scripts/make-venv.sh >&2 && echo ready),ready)
+$(error There is no working .venv)
+endif
+
 .venv/installed: pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --upgrade pip
 	scripts/install-torch.sh $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[train]'
 	touch $@
