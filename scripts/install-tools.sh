@@ -13,11 +13,11 @@ conda=$(command -v micromamba || command -v mamba || command -v conda || true)
 if [ -n "$conda" ]; then
     create() { name=$1; shift; "$conda" create --quiet --yes --override-channels -c conda-forge -p "$PWD/.tools/$name" "$@" >/dev/null; }
     mkdir -p .tools/bin
-    for package in redis-server valkey-server docker-compose seaweedfs; do
+    for package in redis-server valkey-server docker-compose seaweedfs nginx; do
         create "$package" "$package" || echo "Could not install $package from conda-forge." >&2
     done
     for program in redis-server/bin/redis-server redis-server/bin/redis-cli valkey-server/bin/valkey-server \
-        docker-compose/bin/docker-compose seaweedfs/bin/weed; do
+        docker-compose/bin/docker-compose seaweedfs/bin/weed nginx/sbin/nginx; do
         if [ -x ".tools/$program" ]; then ln -sf "../$program" .tools/bin/; fi
     done
 fi
@@ -25,4 +25,4 @@ if [ ! -x .tools/bin/redis-server ] && ! has redis-server; then
     if has brew; then brew install redis; else apt redis-server; fi
 fi
 has chromium || has google-chrome || apt chromium || echo "Could not install Chromium." >&2
-has promtool || apt promtool 2>/dev/null || apt prometheus || echo "Could not install promtool." >&2
+has prometheus || apt prometheus || echo "Could not install Prometheus." >&2
