@@ -25,6 +25,8 @@ from clickprior.schemas import (
     scoring_body,
 )
 
+_TRY_AGAIN = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
+
 
 class Client:
     """Raises `InputError` when the request is at fault, and `Unavailable` when it may be made again."""
@@ -108,7 +110,7 @@ class Client:
                 problem = f"{response.status_code} {response.text}"
                 if response.status_code == 404:
                     raise NotFound(f"{method} {path}: {problem}")
-                if response.status_code < 500:
+                if response.status_code < 500 and response.status_code not in _TRY_AGAIN:
                     raise InputError(f"{method} {path}: {problem}")
             if time.monotonic() + pause_seconds > give_up_at:
                 raise Unavailable(f"{method} {path}: {problem}")

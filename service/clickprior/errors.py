@@ -1,5 +1,10 @@
 """The errors that a user can cause or must act on. Each message says what is wrong and what to do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_S3_LIBRARIES = ("botocore", "aiobotocore", "aiohttp")
+
 
 class ClickpriorError(Exception):
     """The root of the tree."""
@@ -27,3 +32,14 @@ class ModelError(ClickpriorError):
 
 class Unavailable(ClickpriorError):
     """The store or the event log did not answer. The same call may be made again."""
+
+
+@contextmanager
+def as_os_errors() -> Iterator[None]:
+    """S3's clients have errors of their own, for a server that cannot be reached or credentials that are missing."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] not in _S3_LIBRARIES:
+            raise
+        raise OSError(f"S3 failed ({type(error).__name__}). Check it, and the AWS_* variables") from error

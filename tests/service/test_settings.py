@@ -80,3 +80,15 @@ def test_a_bad_value_is_wrong_usage_and_is_named(tmp_path, name, value):
 def test_the_commands_load_without_the_slow_libraries():
     check = "import sys, clickprior.cli; assert not {'numba', 'numpy', 'fastapi'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_an_option_that_a_command_has_no_use_for_is_not_offered_and_not_passed_over_in_silence(tmp_path):
+    assert "--redis-url" not in run("models", "prune", "--help").stdout
+    done = run("models", "resume", "--redis-url", "redis://127.0.0.1:1", cwd=tmp_path)
+    assert "no use for --redis-url" in done.stderr
+    assert "No such option" in run("retrain", "--dedupe-hours", 1, cwd=tmp_path, expect=2).stderr
+
+
+def test_a_librarys_logged_exception_keeps_its_traceback():
+    check = "import logging, clickprior.cli.console\ntry: 1 / 0\nexcept Exception: logging.getLogger('x').exception('')"
+    assert "ZeroDivisionError" in subprocess.run([sys.executable, "-c", check], capture_output=True, text=True).stderr

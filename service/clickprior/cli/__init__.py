@@ -18,7 +18,7 @@ import sys
 import typer
 
 from clickprior.cli import evaluating, history, models, serving, starting, training
-from clickprior.errors import ClickpriorError
+from clickprior.errors import ClickpriorError, as_os_errors
 
 app = typer.Typer(
     help="Online click-through-rate scoring. Try `clickprior demo`, or `clickprior init` on your own log.",
@@ -51,7 +51,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch folders are removed
     gc.set_threshold(200_000)  # batches of small objects would have it walk everything again and again
     try:
-        app()
+        with as_os_errors():
+            app()
     except ClickpriorError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

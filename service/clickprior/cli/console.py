@@ -21,7 +21,7 @@ say = _errors.print
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        say(self.format(record))
 
 
 logging.getLogger().addHandler(_Notices())

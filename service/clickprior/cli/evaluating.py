@@ -10,10 +10,10 @@ from pydantic import ConfigDict, TypeAdapter
 
 from clickprior.cli.options import ConfigPath, with_settings
 from clickprior.cli.repeating import duration_seconds
-from clickprior.settings import Settings
+from clickprior.settings import COMMON, Settings
 
 
-@with_settings("event_log", "dedupe_hours")
+@with_settings("event_log")
 def evaluate(
     settings: Settings,
     config: Annotated[
@@ -69,7 +69,7 @@ def evaluate(
     console.say(f"Report: {report}")
 
 
-@with_settings("event_log")
+@with_settings("event_log", unused=["redis_url"])
 def predict(
     settings: Settings,
     config: ConfigPath,
@@ -94,7 +94,7 @@ def predict(
     gc.freeze()  # and once more at exit
 
 
-@with_settings("device")
+@with_settings("device", unused=COMMON)
 def compare(
     settings: Settings,
     config: ConfigPath,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from clickprior.cli.options import with_settings
+from clickprior.cli.options import say_unused, with_settings
 from clickprior.cli.repeating import duration_seconds, repeat
 from clickprior.errors import InputError
 from clickprior.settings import Settings
@@ -14,10 +14,9 @@ if TYPE_CHECKING:
     from clickprior_training.backfill import Backfilled
 
 app = typer.Typer(help="See what the history holds, and drop its older rows.", no_args_is_help=True)
-with_history = with_settings("event_log", "dedupe_hours")
 
 
-@with_history
+@with_settings("event_log", unused=["dedupe_hours"])
 def backfill(
     settings: Settings,
     config: Annotated[Path | None, typer.Argument(help="Its log is added to the history, once.")] = None,
@@ -27,7 +26,7 @@ def backfill(
         typer.Option(help="For rows from the same period as a different log that was backfilled."),
     ] = None,
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Build the store anew, whatever it holds.")] = False,
-    repair: Annotated[bool, typer.Option("--repair", help="Changes nothing: every backfill repairs.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", hidden=True)] = False,
 ) -> None:
     """Add the event log and a config's log to the history, and bring the store up to it. Safe to run again."""
     from clickprior.cli import console
@@ -47,6 +46,8 @@ def backfill(
         if not every or done.folded_impressions or done.synced.rebuilt or done.synced.impressions:
             print("\n".join(_described(done)), flush=True)
 
+    if repair:  # every backfill repairs
+        say_unused("--repair")
     if every and rebuild:
         raise InputError("--rebuild is for one run. Leave out --every.")
     if every:
@@ -76,7 +77,7 @@ def _described(done: Backfilled) -> list[str]:
     return lines
 
 
-@with_history
+@with_settings("event_log")
 def erase(
     settings: Settings,
     user: Annotated[list[str] | None, typer.Option(metavar="ID", help="May be repeated.")] = None,
@@ -98,7 +99,7 @@ def erase(
 
 
 @app.command()
-@with_history
+@with_settings("event_log", unused=["model_store", "redis_url"])
 def status(settings: Settings) -> None:
     """Show what the history holds."""
     from clickprior_training.history import status as reporting
@@ -121,7 +122,7 @@ def status(settings: Settings) -> None:
 
 
 @app.command()
-@with_history
+@with_settings("event_log")
 def prune(
     settings: Settings,
     keep: Annotated[str, typer.Option(help="How much to keep, such as 90d, counted back from the newest row.")],
@@ -144,7 +145,7 @@ def _moment(seconds: float | None) -> str:
     return "never" if seconds is None else in_utc(max(seconds, 0))
 
 
-@with_history
+@with_settings("event_log", "dedupe_hours")
 def migrate(settings: Settings) -> None:
     """Bring what an earlier release stored up to date. Stop its service first. Safe to repeat, and to kill."""
     from clickprior.cli import console

@@ -105,7 +105,7 @@ def rollback(settings: Settings) -> None:
 
 
 @app.command()
-@with_settings()
+@with_settings(unused=["data_dir", "redis_url"])
 @changes_models
 def resume(settings: Settings) -> None:
     """End the hold that a rollback puts on automatic promotion."""
@@ -152,7 +152,7 @@ def _try_out(
 
 
 @app.command()
-@with_settings()
+@with_settings(unused=["data_dir", "redis_url"])
 @changes_models
 def prune(
     settings: Settings,

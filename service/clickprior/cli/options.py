@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,14 +14,22 @@ Command = Callable[..., None]
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The log's TOML config; `init` writes one.")]
 
 
-def with_settings(*more: str, defaults: Mapping[str, object] | None = None) -> Callable[[Command], Command]:
-    """Give a command an option for each common setting and each of `more`. It receives them as `settings`."""
-    names = (*COMMON, *more)
-    options = [_option(name, defaults or {}) for name in names]
+def with_settings(
+    *more: str, unused: Collection[str] = (), defaults: Mapping[str, object] | None = None
+) -> Callable[[Command], Command]:
+    """Give a command an option for each common setting and each of `more`. It receives them as `settings`.
+
+    Scripts give every command the same common options, so one that is `unused` is taken, but not offered.
+    """
+    names = [name for name in (*COMMON, *more) if name not in unused]
+    options = [*(_option(name, defaults or {}) for name in names), *map(_hidden_option, unused)]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
+            for name in unused:
+                if arguments.pop(name) is not None:
+                    say_unused(_flag(name))
             given = {name: arguments.pop(name) for name in names}
             command(settings=_validated(given), **arguments)
 
@@ -58,6 +66,15 @@ def _option(name: str, defaults: Mapping[str, object]) -> inspect.Parameter:
         default=defaults.get(name, field.default),
         annotation=Annotated[field.annotation, option],
     )
+
+
+def _hidden_option(name: str) -> inspect.Parameter:
+    annotation = Annotated[str | None, typer.Option(_flag(name), hidden=True)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def say_unused(flag: str) -> None:
+    typer.echo(f"This command has no use for {flag}.", err=True)
 
 
 def _flag(name: str) -> str:

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
-from clickprior.errors import ClickpriorError, InputError
+from clickprior.errors import ClickpriorError, InputError, as_os_errors
 
 
 def duration_seconds(duration: str) -> float:
@@ -23,9 +23,10 @@ def repeat(work: Callable[[], object], every: str) -> NoReturn:
     while True:
         due = time.monotonic() + interval_seconds
         try:
-            work()
+            with as_os_errors():
+                work()
         except (ClickpriorError, OSError) as error:
             console.say(f"Error: {error}")
-        except Exception:  # each file system has errors of its own
+        except Exception:  # such as those of the engines that read tables
             console.say(traceback.format_exc())
         time.sleep(max(0, due - time.monotonic()))

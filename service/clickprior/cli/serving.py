@@ -32,7 +32,7 @@ def serve(settings: Settings) -> None:
     server.serve(settings)
 
 
-@with_settings()
+@with_settings("event_log", "dedupe_hours")
 @changes_models
 def prepare(
     settings: Settings,

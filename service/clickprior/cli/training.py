@@ -13,7 +13,7 @@ REFUSED = 3
 """The exit code of a retraining whose candidate did not pass the gate."""
 
 
-@with_settings("device")
+@with_settings("device", unused=["redis_url"])
 @changes_models
 def train(
     settings: Settings,
@@ -40,7 +40,7 @@ def train(
     print(trained.version)
 
 
-@with_settings("event_log", "dedupe_hours", "device")
+@with_settings("event_log", "device")
 @changes_models
 def retrain(
     settings: Settings,

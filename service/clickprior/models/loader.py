@@ -2,7 +2,7 @@
 
 import fcntl
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -44,11 +44,15 @@ class Loader:
             return Model(version, manifest, copy, self._threads)
 
     def remember(self, live: Model) -> None:
-        """Note the version that is serving, and drop the copies that were used longest ago."""
+        """Note the version that is serving."""
         with suppress(OSError):
             files.replace(self._last_good, live.folder.name.encode())
+
+    def tidy(self, in_use: Sequence[Model]) -> None:
+        """Drop the copies that were loaded longest ago."""
+        with suppress(OSError):
             for copy in sorted(self._folder.glob("*@*"), key=lambda path: -path.stat().st_mtime)[KEPT_COPIES:]:
-                if copy != live.folder:
+                if all(copy != model.folder for model in in_use):
                     shutil.rmtree(copy)
 
     def last_good(self) -> Model:

@@ -13,7 +13,7 @@ import orjson
 from pydantic import ValidationError
 
 from clickprior import files
-from clickprior.errors import ModelError
+from clickprior.errors import ModelError, as_os_errors
 from clickprior.models.manifest import MANIFEST, METRICS, NAME_PATTERN, Manifest
 from clickprior.models.pointer import Pointer as Pointer
 from clickprior.models.swapping import swap_in_bucket, swap_on_disk
@@ -44,7 +44,8 @@ class ModelStore:
 
     def pointer(self) -> Pointer:
         try:
-            return self._parsed(self._system.cat_file(f"{self._root}/{POINTER}"))
+            with as_os_errors():
+                return self._parsed(self._system.cat_file(f"{self._root}/{POINTER}"))
         except FileNotFoundError:
             return Pointer()
         except OSError as error:
@@ -82,7 +83,8 @@ class ModelStore:
             if self._local:
                 swap_on_disk(Path(self._root, POINTER), edit_content)
             else:
-                swap_in_bucket(self._system, f"{self._root}/{POINTER}", edit_content)
+                with as_os_errors():
+                    swap_in_bucket(self._system, f"{self._root}/{POINTER}", edit_content)
         except OSError as error:
             raise ModelError(f"{self.url}/{POINTER} cannot be changed: {error}. Check it, and try again.") from None
         return after
@@ -144,7 +146,8 @@ class ModelStore:
 def refusing(version: str) -> Iterator[None]:
     """Say which version an error is about."""
     try:
-        yield
+        with as_os_errors():
+            yield
     except FileNotFoundError as error:
         missing = Path(error.filename or str(error)).name
         reason = "there is no such version" if missing == MANIFEST else f"{missing} is missing"

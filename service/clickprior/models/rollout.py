@@ -22,6 +22,7 @@ from clickprior.store.metadata import amend
 logger = logging.getLogger("clickprior")
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 1.0
+POINTER_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Rollout:
         self.active = ActiveVersions()
         self.refused: dict[str, str] = {}
         self._retry_at: dict[str, float] = {}
+        self._reading: asyncio.Task[Pointer] | None = None
         self._loading = ThreadPoolExecutor(1, "clickprior-loader", _give_way)
 
     async def _quietly[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
@@ -79,14 +81,14 @@ class Rollout:
             await asyncio.sleep(POLL_SECONDS)
             try:
                 await self.update()
-            except Exception:  # object storage has errors of its own, and the worker must go on following
+            except Exception:  # whatever it was, the worker must go on following
                 logger.exception("The model store could not be read.")
                 await asyncio.sleep(5 * RETRY_SECONDS)
 
     async def update(self) -> None:
         old, damaged = self.active, False
         try:
-            pointer = await asyncio.to_thread(self._loader.store.pointer)
+            pointer = await self._read_pointer()
         except ClickpriorError as error:
             pointer, damaged = old.pointer, True
             self._refuse("pointer", error)
@@ -102,6 +104,16 @@ class Rollout:
         if live and live is not old.live:
             logger.info("Serving version %s.", live.version)
             await self._quietly(self._loader.remember, live)
+        if self.active.models != old.models:
+            await self._quietly(self._loader.tidy, list(self.active.models.values()))
+
+    async def _read_pointer(self) -> Pointer:
+        """A read that hangs is left to end by itself, and is waited for again the next time."""
+        self._reading = self._reading or asyncio.create_task(asyncio.to_thread(self._loader.store.pointer))
+        if not (await asyncio.wait([self._reading], timeout=POINTER_SECONDS))[0]:
+            raise Unavailable(f"{self._loader.store.url} does not answer.")
+        read, self._reading = self._reading, None
+        return read.result()
 
     async def _ready(self, version: str | None) -> Model | None:
         for model in self.active.models.values():
