@@ -14,10 +14,11 @@ import polars as pl
 from benchmarks.commands import WORLD
 from tests.support.logs import Log
 
+from clickprior.bodies import Listing
 from clickprior.events.cataloguing import Cataloguer
 from clickprior.events.event_log import EventLog
 from clickprior.events.intake import Intake
-from clickprior.schemas import MAX_EVENTS, EventsRequest
+from clickprior.schemas import MAX_EVENTS
 from clickprior.settings import Settings
 from clickprior.store import with_store
 from clickprior.store.base import Store
@@ -33,7 +34,7 @@ FOLDS = 3
 async def put_ads(settings: Settings, log: Log, store: Store) -> None:
     ads = pl.read_parquet(log.folder / "ads.parquet").rename({"ad_id": "id"})
     cataloguer = Cataloguer(settings.event_log_url, store)
-    await cataloguer.put(ADS, ads.to_dicts(), log.config.fields)
+    await cataloguer.put(ADS, Listing.of(ads.to_dicts()), log.config.fields)
     cataloguer.close()
 
 
@@ -41,8 +42,7 @@ async def send(settings: Settings, log: Log, events: list[dict[str, object]], st
     await (watch := Watch(store, settings)).look()
     intake = Intake(settings, store, lambda changed: None, watch.is_sure)
     for start in range(0, len(events), MAX_EVENTS):
-        request = EventsRequest.model_validate({"events": events[start : start + MAX_EVENTS]})
-        await intake.events(request, log.config.fields)
+        await intake.events(Listing.of(events[start : start + MAX_EVENTS]), log.config.fields)
     await intake.close()
 
 

@@ -13,6 +13,7 @@ import polars as pl
 from tests.support.logs import Log
 from tests.support.processes import Redis
 
+from clickprior.bodies import Listing
 from clickprior.counts.keys import USER, Keys, sides_for
 from clickprior.events.intake import Intake
 from clickprior.schemas import Event, EventsRequest, as_json
@@ -62,7 +63,7 @@ def measure(log: Log, rows: pl.DataFrame, folder: Path, change: Callable[[Event]
         intake = Intake(settings, store, lambda changed: None, lambda metadata: True)
         for start in range(0, len(events), EVENTS_PER_BATCH):
             body = as_json({"events": events[start : start + EVENTS_PER_BATCH]})
-            await intake.events(EventsRequest.parse(body), log.config.fields)
+            await intake.events(Listing.parse(EventsRequest, body), log.config.fields)
         await intake.close()
         metadata = await read_metadata(store)
         assert metadata

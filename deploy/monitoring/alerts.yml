@@ -9,6 +9,12 @@ groups:
         expr: sum(rate(clickprior_degraded_requests_total[5m])) / sum(rate(clickprior_requests_total{route="/score"}[5m])) > 0.01
         for: 2m
         annotations: { summary: "Over 1% of scores are made without the store. Check Redis." }
+      - alert: ClickpriorFailing
+        expr: sum(increase(clickprior_requests_total{status="500"}[10m])) > 0
+        annotations: { summary: "Requests fail with a 500. The log has each one's traceback." }
+      - alert: ClickpriorStoreMayEvict
+        expr: clickprior_store_may_evict > 0
+        annotations: { summary: "Redis drops counts when it is full. Set its maxmemory-policy to noeviction." }
       - alert: ClickpriorStoreBehind
         expr: clickprior_store_behind > 0
         for: 2m

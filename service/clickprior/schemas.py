@@ -25,13 +25,17 @@ from clickprior.errors import FieldError
 
 MAX_ADS = MAX_USERS = MAX_EVENTS = 10_000
 MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS, MAX_LIST_ITEMS, MAX_BODY_BYTES = 256, 4096, 4096, 16 << 20
+MAX_ATTRIBUTES, MAX_RECORD_BYTES = 1000, 256 << 10
+"""Of one user, context, ad or event."""
 MAX_IGNORED = 64
-"""A response names at most this many unread attributes of a request's ads."""
+"""A response names at most this many unread attributes."""
 MAX_POSITION = 1_000_000
 _BRANCHES = ("as id", "as object", "impression", "click")
 """What pydantic puts in an error's path to say which form of a value it tried."""
 CLOCK_SLACK_SECONDS = 300
 """An event or a row from further in the future is refused: it would decay every count that it touches."""
+EARLIEST_SECONDS = 86_400
+"""A time before this is a field that was never set, in some zone or other."""
 
 _STRICT = ConfigDict(strict=True, allow_inf_nan=False)
 _CLOSED = ConfigDict(strict=True, allow_inf_nan=False, extra="forbid", cache_strings="keys")

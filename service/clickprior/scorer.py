@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from anyio.from_thread import start_blocking_portal
-from pydantic import ValidationError
 
 from clickprior.answers import Answer, PositionTerms
+from clickprior.bodies import Listing
 from clickprior.errors import ModelError, NotFound
 from clickprior.schemas import (
     AdsRequest,
@@ -25,7 +25,6 @@ from clickprior.schemas import (
     StoredResponse,
     UsersRequest,
     as_json,
-    first_problem,
     scoring_body,
 )
 from clickprior.scoring.request import ScoringRequest
@@ -37,7 +36,10 @@ _DEFAULTS = {"deadline_ms": 5000}  # a batch job would rather wait than get degr
 
 
 class Scorer:
-    """Has the methods of `Client`, and gives the same answers. It runs its own event loop, in a thread."""
+    """Has the methods of `Client`, and gives the same answers. It runs its own event loop, in a thread.
+
+    Arguments go by way of JSON, so that every value means what it would to the service.
+    """
 
     def __init__(
         self,
@@ -73,7 +75,7 @@ class Scorer:
         explore: bool = False,
     ) -> Answer:
         body = scoring_body(user, ads, context, timestamp, position, explore)
-        scored = self._portal.call(self._service.score, _parse(ScoringRequest, body))
+        scored = self._portal.call(self._service.score, ScoringRequest.parse(body))
         return Answer(**scored.as_fields(secrets.token_hex(8))).to(body, self._terms)
 
     def explain(
@@ -84,17 +86,17 @@ class Scorer:
         timestamp: float | datetime | None = None,
         position: int | None = None,
     ) -> ExplainResponse:
-        request = _parse(ScoringRequest, scoring_body(user, ads, context, timestamp, position))
+        request = ScoringRequest.parse(scoring_body(user, ads, context, timestamp, position))
         return self._portal.call(self._service.explain, request, secrets.token_hex(8))
 
     def send(self, events: Sequence[Impression | Click]) -> EventsResponse:
-        return self._portal.call(self._service.events, _parse(EventsRequest, as_json({"events": events})))
+        return self._portal.call(self._service.events, Listing.parse(EventsRequest, as_json({"events": events})))
 
     def put_ads(self, ads: Sequence[Attributes]) -> StoredResponse:
-        return self._portal.call(self._service.put_ads, _parse(AdsRequest, as_json({"ads": ads})))
+        return self._portal.call(self._service.put_ads, Listing.parse(AdsRequest, as_json({"ads": ads})))
 
     def put_users(self, users: Sequence[Attributes]) -> StoredResponse:
-        return self._portal.call(self._service.put_users, _parse(UsersRequest, as_json({"users": users})))
+        return self._portal.call(self._service.put_users, Listing.parse(UsersRequest, as_json({"users": users})))
 
     def get_ad(self, ad_id: str | float) -> dict[str, Any] | None:
         """None if the catalogue has no such ad."""
@@ -114,13 +116,3 @@ class Scorer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _parse[Parsed: (ScoringRequest, EventsRequest, AdsRequest, UsersRequest)](
-    kind: type[Parsed], body: bytes
-) -> Parsed:
-    """By way of JSON, so that every value means what it would to the service."""
-    try:
-        return kind.parse(body)
-    except ValidationError as error:
-        raise first_problem(error) from None

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
@@ -11,7 +12,8 @@ import numpy as np
 
 from clickprior.arrays import Floats
 from clickprior.attributes.fields import Fields, Record
-from clickprior.errors import FieldError, Unavailable
+from clickprior.bodies import Listing, check_records, count_pieces
+from clickprior.errors import FieldError, Unavailable, as_os_errors
 from clickprior.events.backlog import Backlog
 from clickprior.events.cataloguing import Cataloguer
 from clickprior.events.checking import checked_id
@@ -26,15 +28,13 @@ from clickprior.models.model_store import ModelStore
 from clickprior.models.ownership import other_owner
 from clickprior.models.rollout import ActiveVersions, Rollout
 from clickprior.schemas import (
-    AdsRequest,
+    MAX_IGNORED,
     DeletedResponse,
     Event,
-    EventsRequest,
     EventsResponse,
     ExplainResponse,
     ModelResponse,
     StoredResponse,
-    UsersRequest,
     VersionInfo,
 )
 from clickprior.scoring.batching import Answer, Batcher
@@ -53,7 +53,7 @@ from clickprior.store.trials import Trial
 from clickprior.store.watch import Watch
 
 logger = logging.getLogger("clickprior")
-MAX_EXPLAINED_ADS = 100
+MAX_EXPLAINED_ADS, MAX_EXPLAINED_BYTES = 100, 64 << 10
 
 
 class Scored(NamedTuple):
@@ -101,13 +101,14 @@ class Service:
         loader = Loader(ModelStore(settings.model_store), settings.own_data_dir / "models")
         self.rollout = Rollout(loader, self.store, self._pipeline.warm, self._use)
         if settings.namespace:
-            _say_whose_models(settings)
+            threading.Thread(target=_say_whose_models, args=[settings], daemon=True).start()
 
     def _use(self, active: ActiveVersions) -> None:
         models = active.models.values()
         self._pipeline.keep_only(models)
         keys = [key for model in models for key in model.features.keys.names]
         self._intake.counter.start_with(keys)
+        self._intake.counter.versions.use(model.version for model in models)
         self.watch.need(keys)
         # What one model in use takes from the catalogue stays there, even if another has it as a pair field.
         fields = [model.features.spec.fields for model in models]
@@ -149,7 +150,10 @@ class Service:
 
     async def _warm_up(self, model: Model) -> None:
         """Load the compiled loops and open a connection before the first request has to."""
-        await self._pipeline.score(model, [ScoringRequest.parse(b'{"user": {"id": "-"}, "ads": ["-"]}')])
+        await self._pipeline.score(
+            model, [ScoringRequest.parse(b'{"user": {"id": "-"}, "ads": ["-"], "explore": true}')]
+        )
+        count_pieces(b"")
         self._intake.counter.warm_up()
         with suppress(Unavailable):
             shown = (await totals.read_total(self.store))["impressions"][0, 0]
@@ -162,10 +166,12 @@ class Service:
     async def score(self, request: ScoringRequest) -> Scored:
         active = self.rollout.active
         model = active.for_user(request.user.get("id"))
-        answer = await self._batcher.submit(model, request) if len(request.ads) else _without_ads(request)
-        scores, degraded, ignored, gaps, draws = answer
-        if active.shadow and len(scores) and random.random() < active.pointer.shadow_share:
-            self._shadow.offer(active.shadow, request, scores)
+        answers = []
+        for part in request.parts():
+            answers.append(await self._batcher.submit(model, part) if part.ads else _without_ads(part))
+            if active.shadow and part.ads and random.random() < active.pointer.shadow_share:
+                self._shadow.offer(active.shadow, part, answers[-1].scores)
+        scores, degraded, ignored, gaps, draws = Answer.joined(answers or [_without_ads(request)])
         return Scored(model.version, scores, degraded, self._ignored(model, request, ignored), gaps, draws)
 
     def _ignored(self, model: Model, request: ScoringRequest, of_ads: list[str]) -> list[str]:
@@ -174,13 +180,17 @@ class Service:
         return self._noted(unread + of_ads)
 
     def _noted(self, ignored: list[str]) -> list[str]:
+        ignored = sorted(ignored)[:MAX_IGNORED]
         for name in ignored:
-            self.meter.counts["ignored_attributes", name] += 1
-        return sorted(ignored)
+            self.meter.note_ignored(name)
+        return ignored
 
     async def explain(self, request: ScoringRequest, request_id: str) -> ExplainResponse:
         if not 0 < len(request.ads) <= MAX_EXPLAINED_ADS:
             raise FieldError(f"must have from 1 to {MAX_EXPLAINED_ADS} ads to explain", "ads")
+        if request.size_bytes > MAX_EXPLAINED_BYTES:
+            raise FieldError(f"must have at most {MAX_EXPLAINED_BYTES:,} bytes to be explained; send fewer ads")
+        check_records(request.ads, "ads")
         model = self.rollout.active.for_user(request.user.get("id"))
         explained = await self._pipeline.score(model, [request], in_full=True)
         ignored = self._ignored(model, request, explained.batch.ignored.get(0, []))
@@ -194,26 +204,25 @@ class Service:
     def _fields(self) -> Fields:
         return live.features.spec.fields if (live := self.rollout.active.live) else Fields()
 
-    async def events(self, request: EventsRequest) -> EventsResponse:
-        response = await self._intake.events(request, self._fields)
-        if live := self.rollout.active.live:
-            impressions = [event for event in request.events if event["type"] == "impression"]
-            response.missing = expected_by(live).missing_in_impressions(impressions)
-        else:
+    async def events(self, events: Listing) -> EventsResponse:
+        live = self.rollout.active.live
+        find_missing = expected_by(live).missing_in_events if live else None
+        response = await self._intake.events(events, self._fields, find_missing)
+        if not live:
             response.ignored = []  # the first version may read any of them
         self.meter.counts["events", "accepted"] += response.accepted
         self.meter.counts["events", "duplicate"] += response.duplicates
         self._noted(response.ignored)
         return response
 
-    async def put_ads(self, request: AdsRequest) -> StoredResponse:
-        response = await self._cataloguer.put(ADS, request.ads, self._fields, never=self._pair_names)
+    async def put_ads(self, ads: Listing) -> StoredResponse:
+        response = await self._cataloguer.put(ADS, ads, self._fields, never=self._pair_names)
         self._lookup.note_changed_ads()
         self._noted(response.ignored)
         return response
 
-    async def put_users(self, request: UsersRequest) -> StoredResponse:
-        response = await self._cataloguer.put(USERS, request.users, self._fields)
+    async def put_users(self, users: Listing) -> StoredResponse:
+        response = await self._cataloguer.put(USERS, users, self._fields)
         self._noted(response.ignored)
         return response
 
@@ -262,6 +271,6 @@ def _without_ads(request: ScoringRequest) -> Answer:
 
 
 def _say_whose_models(settings: Settings) -> None:
-    with suppress(OSError):  # a worker starts without its model store, on the version that last served
+    with suppress(OSError), as_os_errors():  # a worker starts without its model store, on the version that last served
         if owner := other_owner(settings):
             logger.warning("This serves the models of %s. If it should have its own, check --model-store.", owner)

@@ -59,9 +59,14 @@ class Settings(BaseSettings):
         None, repr=False, description="May call everything. Prefer the variable: options show in `ps`."
     )
     scoring_key: str | None = Field(None, repr=False, description="May score and read, but not write.")
-    no_api_key: bool = Field(False, description="Listen beyond loopback without a key.")
+    no_api_key: bool = Field(False, description="Without a key, listen beyond loopback and answer any Host.")
 
     device: str = Field("cpu", description="Where to train: cpu, or cuda.")
+
+    @property
+    def is_guarded(self) -> bool:
+        """By a key, or by something else."""
+        return bool(self.api_key or self.scoring_key or self.no_api_key)
 
     @property
     def event_log_url(self) -> str:

@@ -19,7 +19,7 @@ PACKAGES = {
 SERVING = [folder.name for name, folder in PACKAGES.items() if folder.parent == ROOTS[0] and name != "clickprior.cli"]
 GUARDED = {"fastapi", "starlette", "redis", "onnxruntime", "torch", "polars", "sklearn", "typer", "rich", "pickle"}
 """Libraries that a package may import only if its docstring says so."""
-PLUMBING = {"arrays", "errors", "files", "jit", "meter", "schemas", "settings", "config", "progress"}
+PLUMBING = {"arrays", "bodies", "errors", "files", "jit", "memo", "meter", "schemas", "settings", "config", "progress"}
 """Modules beside the packages, which any of them may import."""
 
 

@@ -1,8 +1,12 @@
 """Real Redis, real processes, and a proxy that delays and drops replies."""
 
 import asyncio
+import os
 import resource
+import shutil
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -10,10 +14,15 @@ import pytest
 
 from clickprior.client import Client
 from clickprior.http.admission import Admission
+from clickprior.models.loader import KEPT_COPIES, Loader
+from clickprior.models.model_store import ModelStore
+from clickprior.models.pointer import Pointer
+from clickprior.scorer import Scorer
+from clickprior.store import names
 from clickprior_training.backfill import backfill
 from tests.conftest import serving, settings_in
 from tests.support.logs import click, impression, logged_events, tally, totals
-from tests.support.processes import Redis, Server, wait_until
+from tests.support.processes import Redis, Server, free_port, run, wait_until
 from tests.support.proxy import Proxy
 
 DURABLE = "--appendonly yes --appendfsync always --maxmemory-policy noeviction".split()
@@ -173,3 +182,61 @@ def test_the_embedded_store_survives_a_kill(home):
         server.kill()
         assert tally(server.start().send([impression(1), click(1), impression(2)])) == (1, 2)
     assert totals(settings_in(home)) == (2, 1)
+
+
+def test_a_redis_that_may_evict_is_noticed_and_one_that_has_is_not_trusted_until_it_is_rebuilt(home):
+    with Redis(home) as redis, serving(home, redis.url) as server:
+        server.send([impression(number, f"u{number}") for number in range(2000)])
+        backfill(None, settings_in(home, redis.url))
+        assert "clickprior_store_may_evict 0.0" in server.http.get("/metrics").text
+        redis.client.config_set("maxmemory-policy", "volatile-lru", "maxmemory", "1gb")
+        wait_until(lambda: "clickprior_store_may_evict 1.0" in server.http.get("/metrics").text)
+        assert not server.score({}, ["a1"])["degraded"] and "noeviction" in server.log.read_text()
+        redis.client.config_set("maxmemory", 1)
+        wait_until(lambda: redis.client.info("stats")["evicted_keys"])
+        redis.client.config_set("maxmemory", 0)
+        wait_until(lambda: "backfill --rebuild" in server.log.read_text())
+        assert server.score({}, ["a1"])["degraded"]
+        backfill(None, settings_in(home, redis.url), rebuild=True)
+        wait_until(lambda: not server.score({}, ["a1"])["degraded"])
+
+
+def test_a_worker_starts_from_its_copy_while_s3_is_unreachable(home):
+    s3 = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
+    s3 |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}", "AWS_MAX_ATTEMPTS": "1"}
+    models, copies = ModelStore(str(home / "model_store")), home / "data" / "models"
+    live = Loader(models, copies).load(models.pointer().live)
+    models.location = "s3://ctr/models"
+    Loader(models, copies).remember(live)
+    with serving(home, None, "--model-store", models.location, **s3) as server:
+        assert server.score({}, ["a1"])["model_version"] == live.version
+        assert "s3://ctr/models" in server.http.get("/model").json()["refused"]["pointer"]
+    assert "S3 failed" in run("models", "list", "--model-store", models.location, cwd=home, expect=1, **s3).stderr
+
+
+def test_a_replacement_that_cannot_start_ends_the_server_with_an_error(home):
+    with Redis(home) as redis, serving(home, redis.url, "--workers", "2") as server:
+        wait_until(lambda: server.log.read_text().count("startup complete") == 2, 60)
+        redis.client.set(names.METADATA, '{"format_version": 99}')
+        os.kill(server.workers()[0], signal.SIGKILL)
+        assert server.process.wait(90) == 1 and "could not start" in server.log.read_text()
+
+
+def test_working_copies_do_not_pile_up_with_shadows(home):
+    models, copies = ModelStore(str(home / "model_store")), home / "data" / "models"
+    live = models.pointer().live
+    with Scorer(home / "model_store", home / "data") as scorer:
+        for number in range(KEPT_COPIES + 2):
+            shutil.copytree(home / "model_store" / live, home / "model_store" / (shadow := f"shadow-{number}"))
+            models.point(Pointer(live=live, shadow=shadow, shadow_share=0.1))
+            wait_until(lambda: (info := scorer.model().shadow) and info.version == shadow)
+        wait_until(lambda: len(list(copies.glob("*@*"))) == KEPT_COPIES + 1)
+    assert any(copies.glob(f"{live}@*"))
+
+
+@pytest.mark.parametrize("cache", ["/proc/nowhere", ""])
+def test_kernels_run_with_no_folder_to_cache_them_in(cache, tmp_path):
+    check = "from clickprior.bodies import count_pieces as c; assert c(b'[1,2]') == 1 and c.stats.cache_path is None"
+    environment = os.environ | {"XDG_CACHE_HOME": cache, "HOME": "no-home"}
+    subprocess.run([sys.executable, "-c", check], env=environment, cwd=tmp_path, check=True)
+    assert not any(tmp_path.iterdir())

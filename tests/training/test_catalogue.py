@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from clickprior.attributes.fields import Fields
+from clickprior.bodies import Listing
 from clickprior.events.cataloguing import Cataloguer
 from clickprior.events.event_log import EventLog
 from clickprior.events.intake import Intake
@@ -47,7 +48,7 @@ class Deployment:
     def change(self, kind=ADS, **put):
         async def run(store):
             cataloguer = Cataloguer(self.settings.event_log_url, store)
-            await (cataloguer.put(kind, [put], Fields()) if put else cataloguer.delete(kind, "7"))
+            await (cataloguer.put(kind, Listing.of([put]), Fields()) if put else cataloguer.delete(kind, "7"))
             cataloguer.close()
 
         with_store(self.settings, run)
@@ -58,7 +59,7 @@ class Deployment:
     def send(self, *events):
         async def run(store):
             intake = Intake(self.settings, store, lambda changed: None, lambda metadata: False)
-            await intake.events(EventsRequest(events=list(events)), Fields())
+            await intake.events(Listing.of(EventsRequest(events=list(events)).events), Fields())
             await intake.close()
 
         with_store(self.settings, run)

@@ -14,6 +14,7 @@ import pytest
 
 from clickprior import files
 from clickprior.attributes.fields import Fields
+from clickprior.bodies import Listing
 from clickprior.counts.cells import CELL, lifetime_totals
 from clickprior.counts.keys import AD, ALWAYS, USER, Keys, sides_for
 from clickprior.counts.records import Records
@@ -142,7 +143,7 @@ class Machine:
             await (watch := Watch(store, self.settings)).look()
             intake = Intake(self.settings, store, lambda changed: None, watch.is_sure)
             try:
-                await intake.events(EventsRequest(events=events), Fields())
+                await intake.events(Listing.of(EventsRequest(events=events).events), Fields())
             finally:
                 await intake.close()
 
@@ -207,7 +208,7 @@ class Machine:
 
         async def run(store):
             cataloguer = Cataloguer(self.settings.event_log_url, store)
-            await cataloguer.put(USERS, [{"id": user, "age": self.ages[user]}], Fields())
+            await cataloguer.put(USERS, Listing.of([{"id": user, "age": self.ages[user]}]), Fields())
             cataloguer.close()
 
         with_store(self.settings, run)

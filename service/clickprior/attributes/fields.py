@@ -7,7 +7,7 @@ There are three sides. The *viewer* is the user with the context, and is the sam
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
@@ -18,10 +18,12 @@ from clickprior.arrays import Array, Floats, Tokens, widened
 from clickprior.attributes.content import KINDS, as_terms, as_vector
 from clickprior.attributes.values import as_number, as_text, as_user_id, as_weights, token
 from clickprior.errors import FieldError
+from clickprior.memo import Memo
 
 Source = Literal["user", "context", "ad", "pair", "time"]
 """Fields of "time" are worked out from the timestamp, and are never sent."""
 Record = Mapping[str, Any]
+_REMEMBERED_BYTES = 2 << 20  # for each column
 
 
 class Group(BaseModel):
@@ -253,7 +255,7 @@ def _lists_and_texts(source: Source, group: Group) -> list[Column]:
 
 
 def _remembering(readers: list[Reader]) -> list[Reader]:
-    return [(source, name, lru_cache(1024, typed=True)(read)) for source, name, read in readers]
+    return [(source, name, Memo(read, _REMEMBERED_BYTES, swelling=30).__getitem__) for source, name, read in readers]
 
 
 def _values(

@@ -16,6 +16,7 @@ _SPACED = re.compile(rf"\[\s*+(?:(?:{_NUMPY_ITEM.pattern})(?:\s++|(?=\])))++\]")
 _BARE = r"[^,\[\]{}]*+"
 _COMMA_ITEM = re.compile(rf"\s*+(?:({_QUOTED})\s*+|({_BARE})),")
 _COMMA_ITEMS = re.compile(rf"(?:\s*+(?:{_QUOTED}\s*+|{_BARE}),)++")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _NO_LITERAL = (ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
 
 
@@ -30,6 +31,8 @@ def split(text: str, separator: str) -> Any:
         items = _bracketed(text, separator)
     elif text.endswith(")"):
         items = _parenthesised(text, separator)
+    if items and "\\" in text and any(type(item) is str and _SURROGATE.search(item) for item in items):
+        raise ValueError("is a list with an escape that is no Unicode character")
     return text.split(separator) if items is None else items
 
 

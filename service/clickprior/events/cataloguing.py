@@ -3,10 +3,11 @@
 import asyncio
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from clickprior.attributes.fields import Fields, Record
+from clickprior.bodies import Listing
 from clickprior.errors import NotFound
 from clickprior.events.checking import Checker, checked_id
 from clickprior.events.event_log import EventLog
@@ -23,20 +24,20 @@ class Cataloguer:
         self._writing = ThreadPoolExecutor(1, "clickprior-catalogue")
         self._turn = asyncio.Lock()  # so that a worker's changes are dated in the order in which they came
 
-    async def put(
-        self, kind: Kind, records: Sequence[Record], fields: Fields, never: Collection[str] = ()
-    ) -> StoredResponse:
+    async def put(self, kind: Kind, listing: Listing, fields: Fields, never: Collection[str] = ()) -> StoredResponse:
         """Attributes in `never` are left out. Of two records with one id, the later wins."""
-        checker, latest = Checker(fields), {}
-        for index, record in enumerate(records):
-            kept = {name: value for name, value in record.items() if name not in never}
-            checker.attributes(kept, getattr(fields, kind.source), kind.source, kind.topic, index)
-            checker.ignored.update(f"{kind.source}.{name}" for name in record.keys() - kept.keys())
-            own_id = checked_id(record["id"], kind.topic, index, "id")
-            latest[own_id] = kept | {"id": own_id}
-        if latest:
+        checker, parts = Checker(fields), []
+        async for first, records in listing:
+            parts.append(latest := dict[str, Record]())
+            for index, record in enumerate(records, first):
+                kept = {name: value for name, value in record.items() if name not in never}
+                checker.attributes(kept, getattr(fields, kind.source), kind.source, kind.topic, index)
+                checker.ignore([f"{kind.source}.{name}" for name in record.keys() - kept.keys()])
+                own_id = checked_id(record["id"], kind.topic, index, "id")
+                latest[own_id] = kept | {"id": own_id}
+        for latest in parts:
             await self._replace(kind, latest)
-        return StoredResponse(stored=len(latest), ignored=sorted(checker.ignored))
+        return StoredResponse(stored=len(set().union(*parts)), ignored=sorted(checker.ignored))
 
     async def get(self, kind: Kind, own_id: str) -> Record:
         (stored,) = await self._store.read([kind.name(own_id)])

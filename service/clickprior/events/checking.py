@@ -6,7 +6,7 @@ from typing import Any
 from clickprior.attributes.fields import Fields, Group, Record
 from clickprior.attributes.values import as_text
 from clickprior.errors import FieldError
-from clickprior.schemas import CLOCK_SLACK_SECONDS, MAX_ID_CHARACTERS, Event, seconds
+from clickprior.schemas import CLOCK_SLACK_SECONDS, EARLIEST_SECONDS, MAX_ID_CHARACTERS, MAX_IGNORED, Event, seconds
 
 
 class Checker:
@@ -22,9 +22,10 @@ class Checker:
         for place, event in enumerate(events, first):
             event["id"] = checked_id(event["id"], "events", place, "id")
             event["timestamp"] = timestamp = seconds(event.get("timestamp"), now)
-            if not 0 <= timestamp <= now + CLOCK_SLACK_SECONDS:
-                problem = "must be after 1970" if timestamp < 0 else "is in the future; check the sender's clock"
-                raise FieldError(problem, "events", place, "timestamp")
+            if timestamp < EARLIEST_SECONDS:
+                raise FieldError("must be after 1 January 1970; leave it out to mean now", "events", place, "timestamp")
+            if timestamp > now + CLOCK_SLACK_SECONDS:
+                raise FieldError("is in the future; check the sender's clock", "events", place, "timestamp")
             if event["type"] == "impression":
                 places.append(place)
                 shown.append(event)
@@ -42,7 +43,7 @@ class Checker:
 
     def _columns(self, records: list[Record], names: set[str], group: Group, source: str, places: list[int]) -> None:
         """One attribute of all the records at a time. Mostly its types show that no value needs a look."""
-        self.ignored.update(group.unread(dict.fromkeys(names), source))
+        self.ignore(group.unread(dict.fromkeys(names), source))
         for name in sorted(names & {"id", *group.names}):
             values = [record.get(name) for record in records]
             if not _plain_types(group, name).issuperset(map(type, values)):
@@ -53,7 +54,11 @@ class Checker:
     def attributes(self, record: Mapping[str, Any], group: Group, source: str, *where: str | int) -> None:
         for name, problem in group.problems(record).items():
             raise FieldError(problem, *where, name)
-        self.ignored.update(group.unread(record, source))
+        self.ignore(group.unread(record, source))
+
+    def ignore(self, names: list[str]) -> None:
+        if names and len(self.ignored) < MAX_IGNORED:
+            self.ignored.update(sorted(set(names) - self.ignored)[: MAX_IGNORED - len(self.ignored)])
 
 
 def _plain_types(group: Group, name: str) -> set[type]:

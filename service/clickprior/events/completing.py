@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, Self
 
 from clickprior.attributes.fields import Group, Record, Side
 from clickprior.events.logged import without_ids
+from clickprior.memo import Memo
 from clickprior.store import catalogue
 
 FEWEST_FLOATS, FEWEST_CHARACTERS = 8, 80
 """An attribute that nothing reads yet is taken for a vector, or for prose, from these lengths up."""
+LISTED_BYTES = 64 << 20
 _LIST_OR_URL = re.compile(r"[|^\[{\x01\x02]|://|^Mozilla/")
 
 
@@ -50,7 +52,7 @@ class Completer:
 
     def __init__(self, of_ads: Copying, of_users: Copying, pair_names: frozenset[str]) -> None:
         self._of_ads, self._of_users, self._pair_names = of_ads, of_users, pair_names
-        self._listed = lru_cache(20_000)(self._read_ad)  # ads come again and again
+        self._listed = Memo(self._read_ad, LISTED_BYTES, swelling=10)  # ads come again and again
 
     def users(self, sent: Iterable[Record], entries: Iterable[bytes | None]) -> list[Record]:
         copied = self._of_users.copied
@@ -58,7 +60,7 @@ class Completer:
 
     def ad(self, sent: Record, stored: bytes | None) -> tuple[Record, str]:
         """With its text for the log."""
-        listed = self._listed(stored)
+        listed = self._listed[stored]
         if len(sent) == 1 and listed[0].get("id") == sent["id"]:
             return listed
         ad = _merged(listed[0], sent)

@@ -14,11 +14,12 @@ from clickprior.errors import Unavailable
 from clickprior.events.buckets import Found
 from clickprior.events.commits import ATTEMPTS, OnCounted, Transition, commit
 from clickprior.events.completing import Completer, Copying, completer_for
-from clickprior.events.impressions import Packer, scored_by
+from clickprior.events.impressions import Packer
 from clickprior.events.increments import Target
 from clickprior.events.logged import Logged, LoggedImpression, as_objects, without_ids
 from clickprior.events.state import UNSEEN, EventState, Stage
 from clickprior.events.tickets import Tickets
+from clickprior.events.versions import Versions
 from clickprior.schemas import Event
 from clickprior.store import catalogue, names
 from clickprior.store.base import Store
@@ -123,11 +124,12 @@ class _Slice:
         new = self.clicks | self.impressions
         return [new[place] for place in sorted(new)]
 
-    def brought(self, packer: Packer) -> dict[int, EventState]:
+    def brought(self, packer: Packer, known: Versions) -> dict[int, EventState]:
         """The state that each new event would give its id, were it the only one."""
         states = {place: EventState(b"", click.closes, clicked=True) for place, click in self.clicks.items()}
         if shown := self.impressions.values():
-            versions = np.array([scored_by(each.model_version, each.score) for each in shown], np.uint64)
+            records = [0 if each.score is None else known.record(each.model_version, each.received) for each in shown]
+            versions = np.array(records, np.uint64)
             scores = np.array([each.score or 0.0 for each in shown])
             packed = packer.pack([each.timestamp for each in shown], scores, versions, self.parties)
             for (place, impression), own in zip(self.impressions.items(), packed, strict=True):
@@ -159,6 +161,7 @@ class Counter:
         self._target = Target(store, self._metadata.names, self._first_keys)
         self.pair_names: Collection[str] = ()  # never taken from the catalogue, which may predate the model
         self.ad_copying = self.user_copying = Copying()
+        self.versions = Versions()
         self.tickets: Tickets | None = None  # while a canary or a shadow runs
 
     def start_with(self, keys: Sequence[Key]) -> None:
@@ -228,7 +231,7 @@ class Counter:
             target, found, _ = await self._read(part)
             after = {route: state if now < state.closes else UNSEEN for route, state in found.states.items()}
             routes, added = part.routes, []
-            for place, brought in part.brought(target.packer).items():
+            for place, brought in part.brought(target.packer, self.versions).items():
                 state = after[routes[place]]
                 if (joined := state.joined(brought)) is not state:
                     after[routes[place]] = joined

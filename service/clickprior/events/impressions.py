@@ -5,7 +5,7 @@ A value is its text or its number where that is short, and else its token.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from clickprior.arrays import Array, Tokens
 from clickprior.attributes.fields import Column, Record
 from clickprior.attributes.values import as_text, as_user_id, token
 from clickprior.counts.keys import USER, Key, Keys, sides_for
-from clickprior.store import totals
+from clickprior.memo import Memo
 from clickprior.store.names import SHARDS
 
 _MOST_CHARACTERS = 8
@@ -23,7 +23,7 @@ _LEAST_TOKEN = 10**_MOST_CHARACTERS
 _HEAD = np.dtype([("time", "<f8"), ("score", "<f4"), ("version", "<u4")])
 _ARRAY_32 = b"\xdd"  # MessagePack's
 _encode = msgpack.Encoder().encode
-_version_record = lru_cache(64)(totals.version_record)
+_REMEMBERED_BYTES = 4 << 20  # for each column
 
 
 class Impressions(NamedTuple):
@@ -33,11 +33,6 @@ class Impressions(NamedTuple):
     cells: Tokens  # [impressions, keys]
 
 
-def scored_by(version: str | None, score: float | None) -> int:
-    """An impression's `version`."""
-    return _version_record(version) if version and score is not None else 0
-
-
 class Packer:
     def __init__(self, keys: Sequence[Key]) -> None:
         self.viewer_side, self.ad_side = sides_for(keys)
@@ -45,7 +40,7 @@ class Packer:
         self._columns = [*self.viewer_side.tokens, *self.ad_side.tokens]
         self._shorteners = [partial(_shortened, column.salt, _text_reader(column)) for column in self._columns]
         self._remembering = [
-            shorten if str(column) == "user.id" else lru_cache(16_384, typed=True)(shorten)
+            shorten if str(column) == "user.id" else Memo(shorten, _REMEMBERED_BYTES).__getitem__
             for column, shorten in zip(self._columns, self._shorteners, strict=True)
         ]
 

@@ -77,8 +77,9 @@ class Increments:
         self.shards = self._records % SHARDS if target.store.sharded else np.zeros_like(self._records)
         total_names = totals.copies(totals.TOTAL, target.store)
         version_names = (versions + self.shards[:, AD])[versions != 0]
-        self._lasting = {*total_names, *version_names.tolist()}
-        self._names = [*total_names, *{*self._records[self.has_cell].tolist(), *self._lasting}.difference(total_names)]
+        self._lasting = set(total_names)
+        other_names = {*self._records[self.has_cell].tolist(), *version_names.tolist()}
+        self._names = [*total_names, *(other_names - self._lasting)]
         self._total_copies = len(total_names)
         self._needed = np.array(self._names, np.uint64)
         self.needed = self._generation.records(self._needed)  # to read before `appends`

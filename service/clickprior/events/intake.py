@@ -2,25 +2,29 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
+from itertools import accumulate, batched, chain
 from operator import itemgetter
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from clickprior.attributes.fields import Fields
+from clickprior.bodies import Listing
 from clickprior.events.checking import Checker
 from clickprior.events.commits import OnCounted
 from clickprior.events.counter import BACKLOG_EVENTS, Counter, IsSure
 from clickprior.events.event_log import EventLog
 from clickprior.events.logged import Logged
-from clickprior.schemas import MAX_EVENTS, Event, EventsRequest, EventsResponse
+from clickprior.schemas import MAX_EVENTS, Event, EventsResponse
 from clickprior.settings import Settings
 from clickprior.store import catalogue
 from clickprior.store.base import Store
 
 LANES = 3
 """So many batches may be counted at once, so that the worker has something to do while Redis or the disk works."""
+SLICES_TOGETHER = 32
+"""A larger request is logged and counted in several batches, once all of it has been checked."""
+FindMissing = Callable[[Sequence[Event]], list[str]]
 
 
 class _Counted(NamedTuple):
@@ -41,22 +45,26 @@ class Intake:
         self._waiting: list[_Request] = []
         self._lanes: list[asyncio.Task[None]] = []
 
-    async def events(self, request: EventsRequest, fields: Fields) -> EventsResponse:
-        now, checker = time.time(), Checker(fields)
-        events = cast(list[Event], request.events)
-        for first in range(0, len(events), BACKLOG_EVENTS):
-            await asyncio.sleep(0)  # scoring's turn
-            checker.events(events[first : first + BACKLOG_EVENTS], first, now)
-        counted = _Counted(0, set())
-        if events:
+    async def events(self, listing: Listing, fields: Fields, find_missing: FindMissing | None = None) -> EventsResponse:
+        now, checker, parts, missing = time.time(), Checker(fields), [], set[str]()
+        async for first, events in listing:
+            checker.events(events, first, now)
+            missing.update(find_missing(events) if find_missing else ())
+            parts.append(events)
+        accepted, unknown_ads = 0, []
+        for together in batched(parts, SLICES_TOGETHER, strict=False):
+            events = list(chain(*together))
             self._waiting.append(_Request(events, future := asyncio.get_running_loop().create_future()))
             self._open_a_lane()
             counted = await future
+            accepted += counted.accepted
+            unknown_ads += _unknown_ads(events, counted.unlisted, fields)
         return EventsResponse(
-            accepted=counted.accepted,
-            duplicates=len(events) - counted.accepted,
+            accepted=accepted,
+            duplicates=sum(map(len, parts)) - accepted,
             ignored=sorted(checker.ignored),
-            unknown_ads=_unknown_ads(events, counted.unlisted, fields),
+            unknown_ads=list(dict.fromkeys(unknown_ads)),
+            missing=sorted(missing),
         )
 
     def _open_a_lane(self) -> None:
@@ -104,4 +112,4 @@ def _unknown_ads(events: Sequence[Event], unlisted: set[str], fields: Fields) ->
     if not unlisted:
         return []
     ads = [event["ad"] for event in events if "ad" in event and event["ad"]["id"] in unlisted]
-    return list(dict.fromkeys(ad["id"] for ad in ads if catalogue.is_bare(ad, fields.ad.names)))
+    return [ad["id"] for ad in ads if catalogue.is_bare(ad, fields.ad.names)]

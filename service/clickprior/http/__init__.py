@@ -1,7 +1,8 @@
 """HTTP: the only layer that knows status codes.
 
-`app` declares the routes, and `route` takes a request through `access` and `admission` to its handler. `server` starts
-the workers, and `metrics` and `logs` report on them. `pages` serves what a browser shows, from `static`.
+`app` declares the routes, and `route` takes a request through `access`, `uploads` and `admission` to its handler.
+`server` starts the workers, which share their `metrics` on a `board` and write `logs`.
+`pages` serves what a browser shows, from `static`.
 
 May import: `events`, `models`, `scoring`, `service`, `store`, `fastapi`, `starlette`.
 """

@@ -3,6 +3,7 @@
 import hmac
 from collections.abc import Mapping
 from enum import Enum, auto
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -22,13 +23,17 @@ class Access(Enum):
 
 
 class Keys:
-    """The service's keys. Without any, it refuses only web pages from other origins."""
+    """The service's keys. Without any, it refuses web pages from other origins, and on loopback foreign hosts."""
 
     def __init__(self, settings: Settings) -> None:
         self._api_key = (settings.api_key or "").encode()
         self._scoring_key = (settings.scoring_key or "").encode()
+        self._own_host = settings.host.lower()
+        self._is_local = not settings.is_guarded  # `serve` allows that on loopback alone
 
     def check(self, headers: Mapping[bytes, bytes], needed: Access) -> None:
+        if self._is_local and not _is_own_host(headers.get(b"host", b"localhost"), self._own_host):
+            raise HTTPException(403, "The Host is foreign. Behind a proxy, set a key or pass --no-api-key.")
         if needed is Access.PUBLIC:
             return
         if self._api_key or self._scoring_key:
@@ -53,11 +58,14 @@ def _matches(given: bytes, key: bytes) -> bool:
 
 
 def _is_own_page(origin: bytes, host: bytes) -> bool:
-    """A stranger can point a domain at this address, so only an address or `localhost` proves the page is ours."""
+    return origin.partition(b"://")[2] == host and _is_own_host(host, "localhost")
+
+
+@lru_cache(16)
+def _is_own_host(host: bytes, own_name: str) -> bool:
+    """A stranger can point a domain at this address, so only an address or a name of ours is proof."""
     try:
-        parts = urlsplit(origin.decode())
-        return parts.netloc.encode() == host and (
-            parts.hostname == "localhost" or bool(ip_address(parts.hostname or ""))
-        )
+        name = urlsplit(f"//{host.decode()}").hostname or ""
+        return name in ("localhost", own_name) or bool(ip_address(name))
     except ValueError:
         return False

@@ -5,6 +5,7 @@ import gc
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib import metadata
 from typing import Annotated, Any
 
@@ -15,11 +16,12 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clickprior import schemas
+from clickprior.bodies import Listing
 from clickprior.errors import Unavailable
 from clickprior.http import pages
 from clickprior.http.access import Access
 from clickprior.http.logs import request_id
-from clickprior.http.metrics import Metrics
+from clickprior.http.metrics import Metrics, Upkeep
 from clickprior.http.route import Handler, JsonRoute, Parser, PlainRoute, RouteContext
 from clickprior.scoring.request import ScoringRequest
 from clickprior.service import Service
@@ -30,21 +32,21 @@ from clickprior.store.base import Store
 STORE_PROBE_SECONDS = 0.5
 _AD = {"id": "a2", "topic": "3", "tags": ["3", "8"]}
 _VIEWER = {"user": {"id": "u1", "age": "2"}, "context": {"site": "1"}}
-_AS_SENT = GetPydanticSchema(lambda _, schema_of: schema_of(schemas.ScoreRequest))
-Score = Annotated[ScoringRequest, _AS_SENT, Body(examples=[{**_VIEWER, "ads": ["a1", _AD]}])]
-Ads = Annotated[schemas.AdsRequest, Body(examples=[{"ads": [_AD]}])]
-Users = Annotated[schemas.UsersRequest, Body(examples=[{"users": [_VIEWER["user"]]}])]
-Events = Annotated[
-    schemas.EventsRequest,
-    Body(
-        examples=[
-            {"events": [{"type": "impression", "id": "i1", **_VIEWER, "ad": "a1"}, {"type": "click", "id": "i1"}]}
-        ]
-    ),
-]
+
+
+def _sent_as(kind: type[schemas.Request]) -> GetPydanticSchema:
+    return GetPydanticSchema(lambda _, schema_of: schema_of(kind))
+
+
+_EVENTS = [{"type": "impression", "id": "i1", **_VIEWER, "ad": "a1"}, {"type": "click", "id": "i1"}]
+Score = Annotated[ScoringRequest, _sent_as(schemas.ScoreRequest), Body(examples=[{**_VIEWER, "ads": ["a1", _AD]}])]
+Ads = Annotated[Listing, _sent_as(schemas.AdsRequest), Body(examples=[{"ads": [_AD]}])]
+Users = Annotated[Listing, _sent_as(schemas.UsersRequest), Body(examples=[{"users": [_VIEWER["user"]]}])]
+Events = Annotated[Listing, _sent_as(schemas.EventsRequest), Body(examples=[{"events": _EVENTS}])]
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"model": schemas.Refusal, "description": "The key is missing or wrong"},
-    403: {"model": schemas.Refusal, "description": "The key cannot write, or the caller is a foreign web page"},
+    403: {"model": schemas.Refusal, "description": "The key cannot write, or the caller or the host name is foreign"},
+    408: {"model": schemas.Refusal, "description": "The body took too long to arrive"},
     413: {"model": schemas.Refusal, "description": "The body is too large"},
     422: {"model": schemas.Invalid, "description": "A field is wrong, and nothing was done"},
     503: {"model": schemas.Refusal, "description": "Send it again after `Retry-After` seconds"},
@@ -92,8 +94,8 @@ class App(FastAPI):
         return add
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """The API's routes handle their own errors, so those with a fixed path skip the middleware and the router."""
-        direct = self._direct.get((scope.get("method", ""), scope.get("path", "")))
+        """The API's routes handle their own errors, so those with a fixed path skip the router if nothing is added."""
+        direct = None if self.user_middleware else self._direct.get((scope.get("method", ""), scope.get("path", "")))
         await (direct or super().__call__)(scope, receive, send)
 
     def openapi(self) -> dict[str, Any]:
@@ -136,7 +138,7 @@ def _add_api(app: App, service: Service) -> None:
         scored = await service.score(body)
         return scored.as_plain(request_id.get())
 
-    @app.json_route("POST", "/events", access=Access.API_KEY, parse=schemas.EventsRequest.parse)
+    @app.json_route("POST", "/events", access=Access.API_KEY, parse=partial(Listing.parse, schemas.EventsRequest))
     async def events(body: Events) -> schemas.EventsResponse:
         """Log and count impressions and clicks. An event counts once however often it is sent."""
         return await service.events(body)
@@ -153,12 +155,12 @@ def _add_api(app: App, service: Service) -> None:
 
 
 def _add_catalogue(app: App, service: Service) -> None:
-    @app.json_route("PUT", "/ads", access=Access.API_KEY, parse=schemas.AdsRequest.parse)
+    @app.json_route("PUT", "/ads", access=Access.API_KEY, parse=partial(Listing.parse, schemas.AdsRequest))
     async def ads(body: Ads) -> schemas.StoredResponse:
         """Add or replace catalogue entries."""
         return await service.put_ads(body)
 
-    @app.json_route("PUT", "/users", access=Access.API_KEY, parse=schemas.UsersRequest.parse)
+    @app.json_route("PUT", "/users", access=Access.API_KEY, parse=partial(Listing.parse, schemas.UsersRequest))
     async def users(body: Users) -> schemas.StoredResponse:
         """Add or replace users' attributes."""
         return await service.put_users(body)
@@ -197,8 +199,11 @@ def _add_probes(app: App, service: Service, metrics: Metrics) -> None:
     )
     async def prometheus() -> Response:
         """Prometheus metrics, summed over this server's workers."""
+        watch = service.watch
         model, store_up = await asyncio.gather(service.describe(), _answers(service.store))
-        content = metrics.render(model, store_up, service.watch.behind, await service.backlog.measure())
+        content = metrics.render(
+            model, Upkeep(store_up, watch.behind, watch.may_evict, await service.backlog.measure())
+        )
         return PlainTextResponse(content, media_type="text/plain; version=0.0.4")
 
 

@@ -1,26 +1,25 @@
-"""Prometheus metrics.
-
-Each worker adds its meter to counters in files that all the workers of a server share, so any of them can
-answer for all, and a worker's restart loses nothing but its last moment.
-"""
+"""Prometheus metrics, summed over a server's workers. A worker's restart loses nothing but its last moment."""
 
 import asyncio
-import os
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from clickprior.events.event_log import Waiting
+from clickprior.http.board import Board, Totals
 from clickprior.meter import Meter
 from clickprior.schemas import ModelResponse
 
 REPORT_SECONDS = 0.25
-MAX_IGNORED_NAMES = 100
+KEPT_VERSIONS = 8
+"""Only those that scored last keep their lines."""
+_BY_VERSION = ("ads_scored", "score")
+_STARTED = "start_time_seconds"
 _COUNTERS = {
     "requests": ("Requests answered.", "route", "status"),
     "shed_requests": ("Requests refused because the worker was at capacity.", "route"),
@@ -47,24 +46,24 @@ _HISTOGRAMS = {
 }
 
 
+class Upkeep(NamedTuple):
+    store_up: bool = True
+    store_behind: bool = False
+    store_may_evict: bool = False
+    tail: Waiting = Waiting()
+
+
 class Metrics:
     def __init__(self, meter: Meter) -> None:
-        self._meter, self._registry = meter, CollectorRegistry()
-        self._counters = {
-            name: Counter(f"clickprior_{name}", text, labels, registry=self._registry)
-            for name, (text, *labels) in _COUNTERS.items()
-        }
-        # A Histogram takes one value at a time. Counters take a whole batch, and are read back as histograms.
-        self._bins = Counter("bins", "", ["histogram", "label", "bin"], registry=self._registry)
-        started = Gauge(
-            "clickprior_start_time_seconds",
-            "When the server's counters began.",
-            registry=self._registry,
-            multiprocess_mode="min",
-        )
-        started.set_to_current_time()
-        self._ignored_names: set[str] = set()
-        for counter in [("shed_requests", "/score"), ("events", "accepted"), ("events", "duplicate")]:
+        self._meter, self._board = meter, Board()
+        self._totals = defaultdict(float, self._board.inherited())
+        # The time is a label, so that adding the workers' totals up keeps each one's.
+        if not any(name == _STARTED for name, *_ in self._totals):
+            self._totals[_STARTED, str(time.time())] = 1
+        self._versions = dict.fromkeys(series[1] for series in self._totals if series[0] in _BY_VERSION)
+        meter.ignored_names.update(series[1] for series in self._totals if series[0] == "ignored_attributes")
+        expected = [("shed_requests", "/score"), ("degraded_requests",), ("requests", "/score", 500)]
+        for counter in [*expected, ("events", "accepted"), ("events", "duplicate")]:
             meter.counts[counter] += 0
 
     async def keep_reporting(self) -> None:
@@ -76,62 +75,74 @@ class Metrics:
             self.report()
 
     def report(self) -> None:
-        meter = self._meter
-        for (name, *labels), count in meter.counts.items():
-            if name == "ignored_attributes":
-                if len(self._ignored_names) < MAX_IGNORED_NAMES:
-                    self._ignored_names.add(labels[0][:80])
-                labels = [labels[0][:80] if labels[0][:80] in self._ignored_names else "(others)"]
-            (self._counters[name].labels(*labels) if labels else self._counters[name]).inc(count)
+        meter, totals = self._meter, self._totals
+        for series, count in meter.counts.items():
+            totals[tuple(map(str, series))] += count
+            if series[0] == "ads_scored":
+                self._note_version(series[1])
+        meter.counts.clear()
         for histogram, measured in zip(_HISTOGRAMS, (meter.seconds, meter.scores), strict=True):
             for label, values in measured.items():
                 array = np.fromiter(values, float, len(values))
-                self._bins.labels(histogram, label, "sum").inc(array.sum())
+                totals[histogram, label, "sum"] += float(array.sum())
                 for index, count in enumerate(np.bincount(np.searchsorted(_HISTOGRAMS[histogram][2], array)).tolist()):
-                    if count:
-                        self._bins.labels(histogram, label, index).inc(count)
+                    totals[histogram, label, str(index)] += count
             measured.clear()
-        meter.counts.clear()
+        self._board.post(totals)
 
-    def render(self, model: ModelResponse, store_up: bool, store_behind: bool, tail: Waiting) -> bytes:
+    def _note_version(self, version: str) -> None:
+        self._versions[version] = self._versions.pop(version, None)
+        if len(self._versions) > KEPT_VERSIONS:
+            del self._versions[oldest := next(iter(self._versions))]
+            for series in [series for series in self._totals if series[0] in _BY_VERSION and series[1] == oldest]:
+                del self._totals[series]
+
+    def render(self, model: ModelResponse, upkeep: Upkeep) -> bytes:
         self.report()
-        source: Any = MultiProcessCollector(None) if "PROMETHEUS_MULTIPROC_DIR" in os.environ else self._registry
-        return generate_latest(_Collected([*source.collect(), *_upkeep(store_up, store_behind, tail)], model))
+        totals = self._board.with_the_others(self._totals)
+        families = [*_counters(totals), *_histograms(totals), *_upkeep(upkeep), *_versions(model)]
+        return generate_latest(_Collected([*families, _training_missing_shares(model)]))
 
 
-class _Collected:
-    def __init__(self, families: list[Metric], model: ModelResponse) -> None:
-        self._families, self._model = families, model
+class _Collected(NamedTuple):
+    families: list[Metric]
 
-    def collect(self) -> Iterator[Metric]:
-        for family in self._families:
-            yield from _histograms(family) if family.name == "bins" else [family]
-        yield from _versions(self._model)
-        yield _training_missing_shares(self._model)
+    def collect(self) -> list[Metric]:
+        return self.families
 
 
-def _histograms(bins: Metric) -> Iterator[Metric]:
-    found: dict[tuple[str, str], dict[str, float]] = {}
-    for sample in bins.samples:
-        if sample.name == "bins_total":
-            found.setdefault((sample.labels["histogram"], sample.labels["label"]), {})[sample.labels["bin"]] = (
-                sample.value
-            )
+def _counters(totals: Totals) -> Iterator[Metric]:
+    for name, (text, *labels) in _COUNTERS.items():
+        family = CounterMetricFamily(f"clickprior_{name}", text, labels=labels)
+        for series, count in totals.items():
+            if series[0] == name:
+                family.add_metric(series[1:], count)
+        yield family
+    started = min(float(series[1]) for series in totals if series[0] == _STARTED)
+    yield GaugeMetricFamily(f"clickprior_{_STARTED}", "When the server's counters began.", started)
+
+
+def _histograms(totals: Totals) -> Iterator[Metric]:
     for name, (text, label_name, edges) in _HISTOGRAMS.items():
         family = HistogramMetricFamily(f"clickprior_{name}", text, labels=[label_name])
-        for (histogram, label), counts in found.items():
-            if histogram == name:
-                totals = np.cumsum([counts.get(str(index), 0) for index in range(len(edges) + 1)]).tolist()
-                family.add_metric([label], list(zip([*map(str, edges), "+Inf"], totals, strict=True)), counts["sum"])
+        for label in dict.fromkeys(series[1] for series in totals if series[0] == name):
+            counts = np.cumsum([totals.get((name, label, str(index)), 0) for index in range(len(edges) + 1)]).tolist()
+            buckets = list(zip([*map(str, edges), "+Inf"], counts, strict=True))
+            family.add_metric([label], buckets, totals[name, label, "sum"])
         yield family
 
 
-def _upkeep(store_up: bool, store_behind: bool, tail: Waiting) -> Iterator[Metric]:
-    age_seconds = max(time.time() - tail.since, 0) if tail.since else 0
-    yield GaugeMetricFamily("clickprior_store_up", "1 if the store answers.", int(store_up))
-    yield GaugeMetricFamily("clickprior_store_behind", "1 if the store is emptied or behind.", int(store_behind))
-    yield GaugeMetricFamily("clickprior_tail_bytes", "Logged events that wait to be folded.", tail.size_bytes)
-    yield GaugeMetricFamily("clickprior_tail_age_seconds", "How long the oldest of them has waited.", age_seconds)
+def _upkeep(upkeep: Upkeep) -> Iterator[Metric]:
+    tail = upkeep.tail
+    gauges = {
+        "store_up": ("1 if the store answers.", upkeep.store_up),
+        "store_behind": ("1 if the store is emptied or behind.", upkeep.store_behind),
+        "store_may_evict": ("1 if Redis drops keys when it is full.", upkeep.store_may_evict),
+        "tail_bytes": ("Logged events that wait to be folded.", tail.size_bytes),
+        "tail_age_seconds": ("How long the oldest has waited.", max(time.time() - tail.since, 0) if tail.since else 0),
+    }
+    for name, (text, value) in gauges.items():
+        yield GaugeMetricFamily(f"clickprior_{name}", text, float(value))
 
 
 def _training_missing_shares(model: ModelResponse) -> Metric:

@@ -12,15 +12,15 @@ import orjson
 from fastapi import HTTPException
 from fastapi.routing import APIRoute
 from msgspec import Struct
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
 from clickprior.errors import ClickpriorError, FieldError, NotFound
 from clickprior.http.access import Access, Keys
 from clickprior.http.admission import Admission
 from clickprior.http.logs import request_id
+from clickprior.http.uploads import Uploads
 from clickprior.meter import Meter
-from clickprior.schemas import MAX_BODY_BYTES, problems
 from clickprior.settings import Settings
 
 logger = logging.getLogger("clickprior")
@@ -38,6 +38,7 @@ class Reply(Struct, frozen=True, gc=False):
 
 
 _AT_CAPACITY = Reply(503, b'{"detail":"The service is at capacity."}')
+_FAILED = Reply(500, b'{"detail":"The service failed. Its log has the cause, under this request\'s id."}')
 
 
 class RouteContext:
@@ -46,6 +47,7 @@ class RouteContext:
     def __init__(self, settings: Settings, meter: Meter) -> None:
         self.keys = Keys(settings)
         self.meter = meter
+        self.uploads = Uploads()
         self.max_in_flight = settings.max_in_flight
         self._id_prefix = secrets.token_hex(6).encode()
         self._id_numbers = itertools.count()
@@ -70,7 +72,11 @@ class PlainRoute(APIRoute):
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._context.keys.check(dict(scope["headers"]), self.access)
-        await self._unchecked(scope, receive, send)
+        try:
+            await self._unchecked(scope, receive, send)
+        except Exception:
+            self._context.meter.counts["requests", self.path_format, 500] += 1
+            raise
 
 
 class JsonRoute(APIRoute):
@@ -99,16 +105,23 @@ class JsonRoute(APIRoute):
         headers = dict(scope["headers"])
         own_id = self._context.choose_request_id(headers)
         request_id.set(own_id.decode())
+        uploads, body = self._context.uploads, b""
         try:
             self._context.keys.check(headers, self.access)
-            body = await _read(receive, headers) if self._parse else b""
+            if self._parse:
+                body = await uploads.read(receive, int(headers.get(b"content-length", 0)))
             if self._admission.admits(time.perf_counter()):
                 reply = await self._answer(body, scope.get("path_params", {}))
                 self._context.meter.seconds[self.path_format].append(time.perf_counter() - started)
             else:
                 reply = self._shed()
-        except (HTTPException, ValidationError, ClickpriorError) as error:
+        except (HTTPException, ClickpriorError) as error:
             reply = self._refuse(error)
+        except Exception:
+            logger.exception("500 %s", self.path_format)
+            reply = _FAILED
+        finally:
+            uploads.release(body)
         self._context.meter.counts["requests", self.path_format, reply.status] += 1
         await send({"type": "http.response.start", "status": reply.status, "headers": _headers_of(reply, own_id)})
         await send({"type": "http.response.body", "body": reply.content})
@@ -137,17 +150,6 @@ class JsonRoute(APIRoute):
         return Reply(refusal.status_code, _encode({"detail": refusal.detail}), headers)
 
 
-async def _read(receive: Receive, headers: Headers) -> bytes:
-    chunks, size = [], 0
-    while max(size, int(headers.get(b"content-length", 0))) <= MAX_BODY_BYTES:
-        message = await receive()
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        if not message.get("more_body") and size <= MAX_BODY_BYTES:
-            return b"".join(chunks)
-    raise HTTPException(413, f"A body may have at most {MAX_BODY_BYTES:,} bytes. Send smaller batches.")
-
-
 def _encode(result: object) -> bytes:
     if isinstance(result, BaseModel):
         return result.model_dump_json().encode()
@@ -169,6 +171,4 @@ def _as_http_error(error: Exception) -> HTTPException:
         return HTTPException(422, [{"loc": ["body", *error.where], "msg": error.problem, "type": "value"}])
     if isinstance(error, NotFound):
         return HTTPException(404, str(error))
-    if isinstance(error, ValidationError):
-        return HTTPException(422, problems(error))
     return HTTPException(503, str(error))

@@ -78,10 +78,10 @@ def refusal(requests: Sequence[ScoringRequest], owners: Array, place: int, field
     """Says what is wrong with the ad at this place of a batch."""
     owner = owners[place]
     place -= int(np.searchsorted(owners, owner))
-    ad = requests[owner].ad(place)
+    ad, where = requests[owner].ad(place), ("ads", requests[owner].first + place)
     for name, problem in (fields.ad.problems(ad) | fields.pair.problems(ad)).items():
-        return FieldError(problem, "ads", place, name)
-    return FieldError("must be standard JSON", "ads", place)
+        return FieldError(problem, *where, name)
+    return FieldError("must be standard JSON", *where)
 
 
 def _scan(requests: Sequence[ScoringRequest], owners: Array, ads: AdCache) -> tuple[AdColumns, dict[int, list[str]]]:

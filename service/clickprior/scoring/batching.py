@@ -1,7 +1,9 @@
 """Requests that arrive while one batch is being scored make up the next. None waits for company."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +15,8 @@ from clickprior.models.model import Model
 from clickprior.scoring.gaps import NO_GAPS, Gaps, find_gaps
 from clickprior.scoring.measuring import ScoringMeter
 from clickprior.scoring.pipeline import Pipeline
-from clickprior.scoring.request import ScoringRequest
+from clickprior.scoring.request import BATCH_ADS, ScoringRequest
 
-BATCH_ADS = 1600
-"""A larger batch costs less for each request, but its first request waits for its last."""
 TURN_SECONDS = 0.002
 """Batches that overlap slow each other at every step, so each waits up to this long for the one before."""
 
@@ -27,6 +27,21 @@ class Answer(NamedTuple):
     ignored: list[str]  # of the ads' attributes
     gaps: Gaps
     draws: Floats | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence[Answer]) -> Answer:
+        """To a request, from those to its parts."""
+        if len(parts) == 1:
+            return parts[0]
+        scores, degraded, ignored, gaps, draws = zip(*parts, strict=True)
+        unknown_ads, missing = (list(dict.fromkeys(chain(*lists))) for lists in zip(*gaps, strict=True))
+        return cls(
+            scores=np.concatenate(scores),
+            degraded=any(degraded),
+            ignored=list(dict.fromkeys(chain(*ignored))),
+            gaps=Gaps([] if any(degraded) else unknown_ads, sorted(missing)),
+            draws=None if draws[0] is None else np.concatenate(draws),
+        )
 
 
 @dataclass(slots=True)

@@ -50,7 +50,8 @@ class Expected:
             _note(found, features.pair_side, batch.pairs, self._of_pair, batch.owners)
         return found
 
-    def missing_in_impressions(self, impressions: Sequence[Any]) -> list[str]:
+    def missing_in_events(self, events: Sequence[Any]) -> list[str]:
+        impressions = [event for event in events if event["type"] == "impression"]
         if not (impressions and self._side.columns):
             return []
         lacking = self._side.missing_in(self._side.read(impressions, stored=True))

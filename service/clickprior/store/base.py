@@ -54,6 +54,11 @@ class Append(Struct, gc=False):
     ttl_seconds: int = 0
 
 
+class Eviction(Struct, frozen=True):
+    is_allowed: bool = False  # by the store's settings
+    names: int = 0  # dropped to make room, since it started
+
+
 class Store(Protocol):
     """Every method raises `Unavailable` when the store cannot answer."""
 
@@ -71,5 +76,7 @@ class Store(Protocol):
 
         A name that is there throughout comes at least once, and may come twice. The caller may write meanwhile.
         """
+
+    async def eviction(self) -> Eviction: ...
 
     async def close(self) -> None: ...

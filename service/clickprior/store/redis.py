@@ -9,15 +9,18 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any
 
+from hiredis import pack_command
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from clickprior.errors import Unavailable
-from clickprior.store.base import MARK_BYTES, SEALED, Append, CompareAndSet, Splice, Update
+from clickprior.store.base import MARK_BYTES, SEALED, Append, CompareAndSet, Eviction, Splice, Update
 from clickprior.store.names import ANY_SHARD, shard_of
 from clickprior.store.redis_arguments import command, commands
 from clickprior.store.redis_nodes import Nodes
 
 _NAMES_PER_SCAN = 2000
+_INFO = pack_command(("INFO", "memory", "stats"))
+_INFO_LINE = re.compile(rb"^(\w+):(\S+)", re.MULTILINE)
 
 # Comparisons are made before anything is written, and the first line has a full Redis refuse the script
 # before it starts. So it writes everything or nothing, and running it twice is a conflict, not a double count.
@@ -138,6 +141,22 @@ class RedisStore:
                         yield [key.removeprefix(self._prefix) for key in keys]
         except RedisError as error:
             raise _unavailable(error) from None
+
+    async def eviction(self) -> Eviction:
+        try:
+            if not self._nodes.known:
+                await self._discover()
+            reports = [await self._nodes.call("reading", _INFO, node) for node in await self._nodes.primaries()]
+        except RedisError as error:
+            raise _unavailable(error) from None
+        nodes = [dict(_INFO_LINE.findall(report)) for report in reports]
+        return Eviction(
+            is_allowed=any(
+                node.get(b"maxmemory", b"0") != b"0" and node.get(b"maxmemory_policy") != b"noeviction"
+                for node in nodes
+            ),
+            names=sum(int(node.get(b"evicted_keys", 0)) for node in nodes),
+        )
 
     def _keys(self, names: Sequence[bytes]) -> Sequence[bytes]:
         return list(map(self._prefix.__add__, names)) if self._prefix else names

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import astuple
 
 from clickprior.errors import InputError, Unavailable
-from clickprior.store.base import ANYTHING, MARK_BYTES, SEALED, Append, CompareAndSet, Splice, Update
+from clickprior.store.base import ANYTHING, MARK_BYTES, SEALED, Append, CompareAndSet, Eviction, Splice, Update
 from clickprior.store.names import in_every_shard
 
 _NAMES_PER_QUERY = 10_000
@@ -92,6 +92,9 @@ class SqliteStore:
     def _names_between(self, lowest: bytes, beyond: bytes) -> list[bytes]:
         with _available():
             return [name for (name,) in self._reader.execute(_SCAN, (lowest, beyond, time.time(), _NAMES_PER_SCAN))]
+
+    async def eviction(self) -> Eviction:
+        return Eviction()
 
     async def close(self) -> None:
         self._writing.shutdown()

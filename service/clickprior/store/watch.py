@@ -16,6 +16,7 @@ from clickprior.store.names import Generation
 logger = logging.getLogger("clickprior")
 _NONE = Generation.new()
 """It has no records, as an empty store has none."""
+_EVICTED = "has dropped keys for lack of memory, and needs more"
 POLL_SECONDS = 1.0
 MARKER_SECONDS = 2.0
 """The store is looked at even if the history's storage takes longer than this."""
@@ -27,7 +28,9 @@ class Watch:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._history_url = store, settings.history_url
         self.generation = _NONE
-        self.behind = False
+        self.behind = self.may_evict = False
+        self._evicted: int | None = None
+        self._evicted_from: str | None = None  # a generation
         self._needed: set[Key] = set()
         self._marker: Marker | None = None
         self._reading_marker: asyncio.Task[None] | None = None
@@ -68,6 +71,17 @@ class Watch:
             if metadata != self._metadata:
                 self._stored = metadata.model_dump_json().encode() if metadata else None
             self._judge(metadata)
+            await self._look_for_evictions()
+
+    async def _look_for_evictions(self) -> None:
+        """What Redis dropped cannot be told, so only a rebuild makes the store whole."""
+        eviction = await self._store.eviction()
+        if eviction.is_allowed and not self.may_evict:
+            logger.warning("Redis drops counts when it is full. Set its maxmemory-policy to noeviction.")
+        if self._evicted is not None and eviction.names > self._evicted:
+            self._evicted_from = self.generation.id
+        self.may_evict, self._evicted = eviction.is_allowed, eviction.names
+        self._judge(self._metadata)
 
     def _read_marker(self) -> None:
         with suppress(Exception):  # each file system has errors of its own, and scoring does not need this one
@@ -80,13 +94,16 @@ class Watch:
             self._first_generation = self._first_generation or metadata.generation
         fault = self._fault(metadata)
         if fault and not self.behind:
-            logger.warning("Scores are degraded. The store %s. Run `clickprior backfill`.", fault)
+            command = "backfill --rebuild" if fault == _EVICTED else "backfill"
+            logger.warning("Scores are degraded. The store %s. Run `clickprior %s`.", fault, command)
         elif self.behind and not fault:
             logger.info("The store has caught up with the history.")
         self.behind = bool(fault)
 
     def _fault(self, metadata: Metadata | None) -> str | None:
         marker = self._marker
+        if metadata and metadata.generation == self._evicted_from:
+            return _EVICTED
         if metadata is None or metadata.position is None:
             if self._first_generation not in (None, metadata and metadata.generation):
                 return "has been emptied"

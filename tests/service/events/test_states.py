@@ -9,10 +9,11 @@ import pytest
 from clickprior.counts.keys import with_builtins
 from clickprior.events import buckets
 from clickprior.events.counter import Counter
-from clickprior.events.impressions import Packer, scored_by
+from clickprior.events.impressions import Packer
 from clickprior.events.state import EventState, entries
 from clickprior.store import names, with_store
 from clickprior.store.base import ANYTHING, SEALED, CompareAndSet
+from clickprior.store.totals import version_record
 from tests.service.store.test_stores import scanned
 from tests.support.logs import totals
 
@@ -43,7 +44,7 @@ async def stored_buckets(store):
 def test_a_packed_impression_has_the_cells_that_its_values_have():
     packer, size = Packer(with_builtins([["ad.topic", "user.id"], ["context.site"]])), len(VALUES)
     rows = [{"user": {"id": v}, "context": {"site": v}, "ad": {"id": v, "topic": v}} for v in VALUES]
-    times, versions = [1.7e9 + n / 7 for n in range(size)], np.full(size, scored_by("v", 0.25), np.uint64)
+    times, versions = [1.7e9 + n / 7 for n in range(size)], np.full(size, version_record("v"), np.uint64)
     packed = packer.pack(times, np.full(size, 0.25), versions, {key: [row[key] for row in rows] for key in rows[0]})
     found = packer.unpack(packed)
     tokens = (side.read(rows, stored=True).tokens for side in (packer.viewer_side, packer.ad_side))

@@ -147,7 +147,7 @@ def test_a_bad_request_names_its_field_and_changes_nothing(server, path, body, p
 
 def test_a_huge_body_is_refused_before_it_is_sent(server):
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
-        connection.sendall(b"POST /score HTTP/1.1\r\nHost: x\r\nContent-Length: 999999999\r\n\r\n")
+        connection.sendall(b"POST /score HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999999999\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
     assert server.http.post("/score", content=(b" " * 2**20 for _ in range(17))).status_code == 413
 

@@ -4,7 +4,10 @@ import asyncio
 
 import httpx
 import pytest
+from starlette.middleware.gzip import GZipMiddleware
 
+from clickprior.client import Client
+from clickprior.errors import Unavailable
 from clickprior.http.access import Access
 from clickprior.http.app import App, create_app
 from clickprior.http.route import RouteContext
@@ -67,3 +70,27 @@ def test_a_path_parameter_reaches_the_handler_and_not_the_metrics():
     assert call(app, "PUT", "/ads/a2", "read", json={"ads": []}).status_code == 403
     assert meter.counts == {("requests", "/ads/{id}", 200): 2, ("requests", "/ads/{id}", 403): 1}
     assert list(meter.seconds) == ["/ads/{id}"]
+
+
+def test_a_failure_is_counted_and_logged_and_middleware_sees_the_api(caplog):
+    meter = Meter()
+    app = App(RouteContext(Settings(), meter))
+    app.add_middleware(GZipMiddleware, minimum_size=1)
+
+    @app.json_route("GET", "/broken", access=Access.PUBLIC)
+    async def broken() -> dict[str, float]:
+        return {"ratio": 1 / 0}
+
+    response = call(app, "GET", "/broken")
+    assert (response.status_code, response.headers["content-encoding"]) == (500, "gzip")
+    assert meter.counts == {("requests", "/broken", 500): 1} and "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize("status", [408, 429, 503])
+def test_the_client_repeats_a_write_that_a_proxy_turns_away(status):
+    replies = iter([httpx.Response(status), httpx.Response(200, json={"stored": 1}), httpx.Response(status)])
+    client = Client()
+    client._http = httpx.Client(base_url="http://127.0.0.1", transport=httpx.MockTransport(lambda _: next(replies)))
+    assert client.put_ads([{"id": "a1"}]).stored == 1
+    with pytest.raises(Unavailable):
+        client.score({}, ["a1"])

@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
-from clickprior.events.event_log import Waiting
-from clickprior.http.metrics import Metrics
+from clickprior.http.metrics import Metrics, Upkeep
 from clickprior.meter import Meter
 from clickprior.schemas import Compared, Comparison, Difference, Differences, Hold, ModelResponse, Outcomes
 from tests.conftest import chromium
@@ -48,7 +47,7 @@ class Staged:
         elif route.request.url.endswith("/model"):
             route.fulfill(body=self.model.model_dump_json())
         else:
-            route.fulfill(body=self.metrics.render(self.model, self.store_up, self.store_behind, Waiting()))
+            route.fulfill(body=self.metrics.render(self.model, Upkeep(self.store_up, self.store_behind)))
 
     def _wait_for_poll(self, polls):
         wait_until(lambda: self.page.evaluate("polls") > polls)

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import polars as pl
 
-from clickprior.counts.cells import EXPIRES, IDLE_SECONDS
+from clickprior.counts.cells import EXPIRES, IDLE_SECONDS, LIFETIME
 from clickprior.counts.counting import Counts, Events
 from clickprior.counts.packing import pack
 from clickprior.counts.records import Records
@@ -22,6 +22,8 @@ from clickprior_training.history.table import History
 from clickprior_training.progress import Progress
 
 VALUES_PER_COMMIT = 1000
+MOST_VERSIONS = 5000
+"""Senders may make names up, so only the versions with the most impressions keep their totals."""
 _DAY_SECONDS = 86_400
 
 
@@ -57,12 +59,15 @@ def _start_of_recent_traffic(counts: Counts, history: History) -> float:
 
 
 async def _write_totals(draft: Draft, counts: Counts, history: History) -> None:
-    records = _version_totals(history)
     if counts.total["impressions"].any():
-        records.add(np.array([totals.TOTAL], np.uint64), totals.TRAFFIC.like(counts.total))
+        total = totals.as_record(totals.TRAFFIC.like(counts.total))
+        await draft.write([CompareAndSet(draft.names.records([totals.TOTAL])[0], ANYTHING, total)])
+    records = _version_totals(history)
     held = records.names()
-    values = zip(draft.names.records(held), records.packed(held), strict=True)
-    await draft.write([CompareAndSet(name, ANYTHING, value) for name, value in values])
+    impressions = records.arrays.pool["impressions"][records.headers_of(held)["start"], LIFETIME]
+    kept = held[np.argsort(-impressions, kind="stable")[:MOST_VERSIONS]]
+    values = zip(draft.names.records(kept), records.packed(kept), strict=True)
+    await draft.write([CompareAndSet(name, ANYTHING, value, int(IDLE_SECONDS)) for name, value in values])
 
 
 def _version_totals(history: History) -> Records:

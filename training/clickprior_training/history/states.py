@@ -9,7 +9,8 @@ from msgspec import json
 from clickprior.arrays import Tokens
 from clickprior.attributes.fields import Record
 from clickprior.counts.keys import Key
-from clickprior.events.impressions import Packer, scored_by
+from clickprior.events.impressions import Packer
+from clickprior.store.totals import version_record
 from clickprior_training.history.tallies import columns_for
 
 _ROWS_AT_ONCE = 10_000
@@ -41,6 +42,6 @@ def _attributes(rows: pl.DataFrame, holder: str) -> list[Record]:
 def version_records(rows: pl.DataFrame) -> Tokens:
     """0 for a row without a version or a score."""
     versions = rows["model_version"].fill_null("")
-    records = {version: scored_by(version, 0.0) for version in versions.unique()}
+    records = {version: version_record(version) if version else 0 for version in versions.unique()}
     found = versions.replace_strict(records, return_dtype=pl.UInt64).to_numpy()
     return np.where(rows["score"].is_not_null().to_numpy(), found, np.uint64(0))
