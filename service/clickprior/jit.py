@@ -16,8 +16,9 @@ _modules = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*/*
 _sources = b"".join(text for text in _modules if b"clickprior.jit" in text)
 _sources += os.environ.get("NUMBA_BOUNDSCHECK", "").encode()
 _caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-# A user without a home has no folder: Numba's other places are shared, or would not be named by the sources.
-numba.config.CACHE_DIR = str(_caches / "clickprior" / xxh3_64_hexdigest(_sources)) if _caches.is_absolute() else ""
+CACHES = _caches / "clickprior" if _caches.is_absolute() else None
+"""A user without a home has none: Numba's other places are shared, or would not be named by the sources."""
+numba.config.CACHE_DIR = str(CACHES / xxh3_64_hexdigest(_sources)) if CACHES else ""
 
 
 class _Folder(CompileResultCacheImpl):  # type: ignore[misc]

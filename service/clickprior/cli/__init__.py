@@ -58,6 +58,6 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"Error: {error.filename or ''}{': ' if error.filename else ''}{error.strerror or error}")
     except ModuleNotFoundError as error:
-        if error.name not in ("torch", "onnx", "sklearn", "jinja2"):
+        if error.name not in ("torch", "onnx", "onnxscript", "sklearn", "jinja2"):
             raise
         sys.exit('Error: this command needs the `train` extra. In the project\'s folder, run: pip install ".[train]"')

@@ -32,6 +32,7 @@ HANDFUL = 30
 """A figure from fewer users or clicks than this is mostly chance, and says so."""
 Reliability = list[tuple[float, float, int]]
 """The predicted rate, the observed rate and the rows of equal groups, by score."""
+IMPORTANCE_ROWS = 512
 
 
 class Predictions(NamedTuple):
@@ -220,7 +221,7 @@ def _without_store(learner: Learner, window: Window) -> dict[str, Slice]:
 def _importance(learner: Learner, validation: Window) -> dict[str, float]:
     """How far shuffling one field moves the scores: the log loss that it would add if they were the truth."""
     features = learner.features
-    window = take(validation, np.random.default_rng(0).permutation(len(validation.rows.time))[:2048])
+    window = take(validation, np.random.default_rng(0).permutation(len(validation.rows.time))[:IMPORTANCE_ROWS])
     slope, shift = learner.network.calibration.tolist()
     before = slope * learner.logits(window).astype(np.float64) + shift
     fields: dict[str, list[Array]] = {}

@@ -1,13 +1,12 @@
 """A learner as the files of a version, checked by loading them as the service does."""
 
-import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import onnx
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from clickprior.arrays import take
 from clickprior.errors import ModelError
@@ -15,6 +14,7 @@ from clickprior.features.vocabulary import Vocabulary
 from clickprior.models.manifest import AD_GRAPH, AD_VECTORS, GRAPH, VIEWER_GRAPH, VOCABULARY
 from clickprior.models.model import AD_INPUTS, PAIR_FIELD_INPUTS, PAIR_INPUTS, TABLE, VIEWER_INPUTS, Model
 from clickprior_training.config import Config
+from clickprior_training.export.tracing import Graph, traced
 from clickprior_training.fit.learner import Learner
 from clickprior_training.network.backbones.base import Outputs
 from clickprior_training.network.embedding_table import EmbeddingTable
@@ -27,86 +27,20 @@ WEIGHTS, CENSUS = "weights.npz", "census.npz"
 """With the tables, all that training needs to go on from a version."""
 
 
-class _Buffer(NamedTuple):
-    """Where a module keeps a tensor."""
-
-    module: nn.Module
-    name: str
-
-    def get(self) -> Tensor:
-        return self.module.get_buffer(self.name)
-
-    def set(self, tensor: Tensor) -> None:
-        setattr(self.module, self.name, tensor)
+def _tables(network: Network) -> dict[str, str]:
+    """The buffers that grow with the vocabulary, each with the name of its file. They stay outside the graphs."""
+    names = [f"{path}.weight" for path, module in network.named_modules() if isinstance(module, EmbeddingTable)]
+    names += [f"{path}.frequency" for path, module in network.named_modules() if hasattr(module, "frequency")]
+    return {name: f"{TABLE}{name}.npy" for name in names}
 
 
-class _Graph(NamedTuple):
-    file: str
-    function: Callable[..., Outputs | Tensor]
-    inputs: dict[str, Tensor]  # an example of each, in the function's order
-    outputs: list[str]
+def _design(learner: Learner) -> str:
+    spec, model = learner.features.spec, learner.config.model
+    trusts = [ids.trust for ids in learner.network.ids.values()]
+    return f"{model.name} {model.cold_start} {trusts} {spec.fields.model_dump_json()} {spec.calendar.parts}"
 
 
-def _tables(network: Network) -> dict[str, _Buffer]:
-    """The buffers that grow with the vocabulary, by file name. They stay outside the graphs."""
-    tables = {}
-    for path, module in network.named_modules():
-        if isinstance(module, EmbeddingTable):
-            tables[f"{TABLE}{path}.weight.npy"] = _Buffer(module, "weight")
-        elif hasattr(module, "frequency"):
-            tables[f"{TABLE}{path}.frequency.npy"] = _Buffer(module, "frequency")
-    return tables
-
-
-def _state_key(table_file: str) -> str:
-    return table_file.removeprefix(TABLE).removesuffix(".npy")
-
-
-class _Traced(nn.Module):
-    """A function of the network, with the tables as its last inputs."""
-
-    def __init__(self, network: Network, function: Callable[..., Outputs | Tensor]) -> None:
-        super().__init__()
-        self.network, self._function = network, function
-
-    def forward(self, *inputs: Tensor) -> Outputs | Tensor:
-        tables = list(_tables(self.network).values())
-        arguments, stand_ins = inputs[: -len(tables)], inputs[-len(tables) :]
-        originals = [table.get() for table in tables]
-        for table, stand_in in zip(tables, stand_ins, strict=True):
-            table.set(stand_in)
-        try:
-            return self._function(*arguments)
-        finally:
-            for table, original in zip(tables, originals, strict=True):
-                table.set(original)
-
-
-def _write_graph(folder: Path, network: Network, graph: _Graph) -> None:
-    # Traced on the first rows of each table, so that export costs the same at any size. So every index is 0.
-    inputs = {name: value * 0 if value.dtype == torch.int64 else value for name, value in graph.inputs.items()}
-    tables = {}
-    for name, table in _tables(network).items():
-        hashed = "crosses" in name  # its indices are worked out in the graph, and may be any of its rows
-        tables[name] = (table.get() if hashed else table.get()[:2]).clone()
-    axes = {name: {0: f"{name}_rows"} for name in [*inputs, *tables, *graph.outputs]}
-    for name, example in inputs.items():
-        if name.endswith(("_items", "_weights", "_history", "_recollections")):
-            axes[name][example.ndim - 1] = f"{name}_width"
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.onnx.export(
-            _Traced(network, graph.function).eval(),
-            (*inputs.values(), *tables.values()),
-            str(folder / graph.file),
-            input_names=[*inputs, *tables],
-            output_names=graph.outputs,
-            dynamic_axes=axes,
-            opset_version=18,
-            dynamo=False,
-        )
-
-
-def _graphs(network: Network, example: InputTensors) -> list[_Graph]:
+def _graphs(network: Network, example: InputTensors) -> list[Graph]:
     """The two towers, each with its id's gate as a last output, and the graph that joins their outputs."""
     with torch.no_grad():
         viewer_outputs = network.viewer_tower(example.viewer, example.live)
@@ -140,9 +74,9 @@ def _graphs(network: Network, example: InputTensors) -> list[_Graph]:
     main_inputs.update(zip(ad_names, ad_outputs, strict=True))
     main_inputs.update(zip(PAIR_FIELD_INPUTS, example.pair, strict=True))
     return [
-        _Graph(VIEWER_GRAPH, viewer_graph, viewer_inputs, [*viewer_names, "user_gate"]),
-        _Graph(AD_GRAPH, ad_graph, ad_inputs, [*ad_names, "ad_gate"]),
-        _Graph(GRAPH, main_graph, main_inputs, ["probability"]),
+        Graph(VIEWER_GRAPH, viewer_graph, viewer_inputs, [*viewer_names, "user_gate"]),
+        Graph(AD_GRAPH, ad_graph, ad_inputs, [*ad_names, "ad_gate"]),
+        Graph(GRAPH, main_graph, main_inputs, ["probability"]),
     ]
 
 
@@ -151,13 +85,13 @@ def export(learner: Learner, folder: Path, sample: Window) -> None:
     three_rows = take(sample, np.arange(3) % len(sample.rows.time))
     example = InputTensors.of(learner.inputs(three_rows), network.device)
     for graph in _graphs(network, example):
-        _write_graph(folder, network, graph)
+        onnx.save(traced(network, graph, _tables(network), _design(learner)), folder / graph.file)
     np.save(folder / VOCABULARY, features.vocabulary.table)
     if features.spec.blend:
         np.save(folder / AD_VECTORS, features.tastes.ads)
     state: dict[str, Any] = {key: tensor.numpy() for key, tensor in network.state_dict().items()}
-    for file in _tables(network):
-        np.save(folder / file, state.pop(_state_key(file)))
+    for name, file in _tables(network).items():
+        np.save(folder / file, state.pop(name))
     np.savez(folder / WEIGHTS, **state)
     learner.census.save(folder / CENSUS)
 
@@ -197,6 +131,6 @@ def resume(model: Model, config: Config, device: str = "cpu") -> Learner:
     learner.features.tastes = model.features.tastes._replace(ads=np.array(model.features.tastes.ads))
     with np.load(model.folder / WEIGHTS, allow_pickle=False) as rest:
         state = dict(rest)
-    state |= {_state_key(file): np.load(model.folder / file) for file in _tables(learner.network)}
+    state |= {name: np.load(model.folder / file) for name, file in _tables(learner.network).items()}
     learner.network.restore({name: torch.from_numpy(value) for name, value in state.items()})
     return learner

@@ -85,7 +85,7 @@ def _leading_sums(graph: onnx.GraphProto) -> list[str]:
     makers = {output: node for node in graph.node for output in node.output}
 
     def terms(value: str) -> Iterator[str]:
-        if (node := makers.get(value)) and node.op_type in ("Add", "MatMul", "Gather"):
+        if (node := makers.get(value)) and node.op_type in ("Add", "Gemm", "MatMul", "Gather"):
             yield node.name
             for term in node.input if node.op_type == "Add" else ():
                 yield from terms(term)

@@ -98,7 +98,7 @@ class SideEmbedding(nn.Module):
         if attributes is None or not self.described_by:
             return self.rare[:1]
         if len(self.described_by) < self.fields - 1:
-            return attributes[:, self.described_by]
+            return attributes.index_select(1, torch.tensor(self.described_by, device=attributes.device))
         return attributes
 
 

@@ -60,7 +60,7 @@ class VelfIds(PlainIds):
     def forward(self, rows: Tensor, attributes: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.hidden(attributes.flatten(1))
         prior_mean, offset = self.mean(hidden), self.offsets(rows)
-        frequency = self.frequency[rows][:, None]
+        frequency = self.frequency.index_select(0, rows)[:, None]
         gate = frequency / (frequency + self.trust.half_rows)
         if not self.training:
             return SCALE * prior_mean + gate * offset, gate
