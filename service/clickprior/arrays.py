@@ -1,14 +1,32 @@
-"""Names for the array types, and slicing and joining of tuples of arrays that share their first axis."""
+"""Names for the array types, room for caches, and slicing and joining of tuples of arrays that share a first axis."""
 
+import math
+import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Tokens = NDArray[np.uint64]
 Floats = NDArray[np.float32]
+_HUGE_PAGE_BYTES = 2 << 20
+
+
+def reserved(dtype: DTypeLike, *shape: int) -> Array:
+    """Zeros that take memory only where they are written, and give it back when they are dropped.
+
+    After a few swaps, malloc would take a cache's arrays from its heap, which it fills at once and seldom shrinks.
+    """
+    size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if size_bytes < _HUGE_PAGE_BYTES // 8:
+        return np.zeros(shape, dtype)
+    memory = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # only some systems have huge pages
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 def take[Bundle: tuple[Any, ...]](bundle: Bundle, rows: slice | Array) -> Bundle:

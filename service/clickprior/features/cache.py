@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.arrays import Array, Floats
+from clickprior.arrays import Array, Floats, reserved
 from clickprior.counts import cells
 from clickprior.counts.batch import UNREAD, BatchCells, read_key, read_tastes
 from clickprior.counts.counting import Readings
@@ -41,7 +41,7 @@ class CachedEncoder:
         self._cache = _Cache(self._room(1), self._room(1), absent, np.zeros(cells.READING, np.float32))
 
     def _room(self, size: int) -> _Kept:
-        return _Kept(np.zeros(size, _STAMP), np.empty((size, self._encoder.width), np.float32))
+        return _Kept(reserved(_STAMP, size), reserved(np.float32, size, self._encoder.width))
 
     def _beside(self, pool: Array, kept: _Kept) -> _Kept:
         return kept if len(kept.stamps) >= len(pool) else self._room(len(pool))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from clickprior.arrays import Array, take
+from clickprior.arrays import Array, reserved, take
 from clickprior.attributes.fields import SideValues
 from clickprior.features.cache import CachedEncoder
 from clickprior.models.model import Model
@@ -47,7 +47,7 @@ class AdCache:
         self.count_encoder = CachedEncoder(features)
 
         def column(dtype: np.typing.DTypeLike, *shape: int) -> Array:
-            return np.zeros((self.slots.capacity, *shape), dtype)
+            return reserved(dtype, self.slots.capacity, *shape)
 
         flags_bytes = len(side.tokens) + len(side.columns) + 1
         outputs_bytes = sum(output.nbytes for output in model.blank_ad_outputs)

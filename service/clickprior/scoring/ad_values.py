@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import DecodeError, Raw, json
 from pydantic import ConfigDict, TypeAdapter
 
-from clickprior.arrays import Array, Floats, Tokens
+from clickprior.arrays import Array, Floats, Tokens, reserved
 from clickprior.attributes.content import MAX_TERMS
 from clickprior.attributes.fields import Column, Side, SideValues, pad
 from clickprior.attributes.values import MAX_ITEMS, as_number, as_text, tokens_of
@@ -99,7 +99,7 @@ class _Memory:
 class _Categories(_Memory):
     def __init__(self, columns: Sequence[Column], first: int) -> None:
         super().__init__(columns, first, KEPT_CATEGORIES if columns else 0)
-        self._tokens = np.zeros(self._slots.capacity, np.uint64)
+        self._tokens = reserved(np.uint64, self._slots.capacity)
         self._missing = np.array([column.token(None) for column in columns], np.uint64)
 
     def fill(self, rows: Array, selection: _Selection, column: Column, number: int) -> None:
@@ -114,7 +114,7 @@ class _Lists(_Memory):
     def __init__(self, columns: Sequence[Column], first: int) -> None:
         super().__init__(columns, first, 3 * MAX_ADS * len(columns))
         shape = self._slots.capacity, MAX_TERMS if any(column.is_text for column in columns) else MAX_ITEMS
-        self._items, self._weights = np.zeros(shape, np.uint64), np.zeros(shape, np.float32)
+        self._items, self._weights = reserved(np.uint64, *shape), reserved(np.float32, *shape)
         self._sizes = np.zeros(self._slots.capacity, np.int64)
 
     def fill(self, rows: Array, selection: _Selection, column: Column, number: int) -> None:

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from clickprior.arrays import Array, Tokens
+from clickprior.arrays import Array, Tokens, reserved
 from clickprior.counts.cells import CELL
 from clickprior.counts.records import Records, find
 from clickprior.jit import kernel
@@ -18,7 +16,7 @@ class SharedCells:
     """A row of `pool` holds a cell if its slot is `filled`. Otherwise nothing was counted, or nothing was read."""
 
     def __init__(self) -> None:
-        self.slots, self.pool = Slots(CAPACITY), np.zeros(CAPACITY, CELL)
+        self.slots, self.pool = Slots(CAPACITY), reserved(CELL, CAPACITY)
         self._scratch = Records()
 
     def load(self, rows: Array, names: Tokens, stored: Sequence[bytes | None], read_at: float) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickprior.arrays import Array, Tokens
+from clickprior.arrays import Array, Tokens, reserved
 from clickprior.errors import Unavailable
 from clickprior.jit import kernel, step
 
@@ -40,8 +40,8 @@ class Slots:
     """
 
     def __init__(self, capacity: int) -> None:
-        self.capacity, self.table = capacity, np.zeros(capacity, SLOT)
-        self._index = _Index(self.table, np.zeros(1 << capacity.bit_length(), np.int32), np.ones(1, _CLOCK))
+        self.capacity, self.table = capacity, reserved(SLOT, capacity)
+        self._index = _Index(self.table, reserved(np.int32, 1 << capacity.bit_length()), np.ones(1, _CLOCK))
         self.filled, self.read_at, self.groups = self.table["filled"], self.table["read_at"], self.table["group"]
 
     def __len__(self) -> int:
