@@ -9,7 +9,12 @@ from clickprior.errors import InputError
 
 
 def init(
-    log: Annotated[str, typer.Argument(help="A CSV, JSON, Parquet or Excel file, an archive, a folder or a glob.")],
+    log: Annotated[
+        str,
+        typer.Argument(
+            help="A CSV, JSON, Parquet or Excel file, an archive, a folder, a glob, or a .toml with only [log]."
+        ),
+    ],
     out: Annotated[Path, typer.Option(help="The config to write.")] = Path("clickprior.toml"),
     label: Annotated[str | None, typer.Option(help="The column that says whether it was clicked.")] = None,
     time: Annotated[str | None, typer.Option(help="The column of the impression's time.")] = None,
@@ -25,12 +30,13 @@ def init(
 ) -> None:
     """Write a commented config from a log."""
     from clickprior.cli import console
-    from clickprior_training.init.drafting import Hints, draft_config
+    from clickprior_training.init.drafting import Hints, complete_config, draft_config
 
     if out.exists() and out.stat().st_size and not force:
         raise InputError(f"{out} exists. Choose another --out, or pass --force to replace it.")
     hints = Hints(label, time, user, ad, user_table, ad_table, time_format, time_zone)
-    draft = draft_config(log, out.resolve().parent, hints)
+    folder = out.resolve().parent
+    draft = complete_config(Path(log), folder, hints) if log.endswith(".toml") else draft_config(log, folder, hints)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(draft.text, "utf-8")
     console.say(draft.text)

@@ -33,9 +33,11 @@ def train(
         return
     console.slices(trained.metrics)
     console.say(f"Report: {settings.model_store}/{trained.version}/report.html")
-    if given.chooses_keys:
-        console.say(f"If any of its keys is new to the store, first run: clickprior backfill {config}")
-    if models.pointer().live != trained.version:
+    if models.pointer().live == trained.version:
+        console.say(f"It is live. Before you serve it, load its counts: clickprior backfill {config}")
+    else:
+        if given.chooses_keys:
+            console.say(f"If any of its keys is new to the store, first run: clickprior backfill {config}")
         console.say(f"Another version is live. To switch: clickprior models promote {trained.version}")
     print(trained.version)
 

@@ -4,10 +4,11 @@ import pytest
 
 from clickprior.errors import InputError
 from clickprior.models.model_store import ModelStore
+from clickprior_training.config import load_config
 from clickprior_training.init.drafting import Hints, draft_config, read_config
 from clickprior_training.logs.reader import LogReader
 from clickprior_training.train import train
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, run
 
 KUAIRAND = ROOT.parent / "shared" / "data" / "kuairand"
 
@@ -175,3 +176,12 @@ def test_a_headline_is_the_ads_even_if_no_ad_comes_twice(export, tmp_path):
     headlines = pl.Series([f"You will not believe number {n}" for n in range(export.height)])
     export.select("timestamp", "clicked", headline=headlines).write_parquet(tmp_path / "log.parquet")
     assert drafted(tmp_path / "log.parquet")[0].ad.texts == ["headline"]
+
+
+def test_a_config_with_only_a_query_is_completed(export, tmp_path):
+    export.write_parquet(tmp_path / "log.parquet")
+    recipe = """[log]\nsql = "SELECT * FROM 'log.parquet'"\nlabel = "clicked"\ntime = "timestamp"\n"""
+    (tmp_path / "log.toml").write_text(recipe + "[training]\nmax_epochs = 1\n")
+    run("init", "log.toml", cwd=tmp_path)
+    completed = load_config(tmp_path / "clickprior.toml")
+    assert completed == read_config(tmp_path / "log.toml") and completed.ad.id == "banner_id"

@@ -58,7 +58,8 @@ def find_label(log: Sample, headerless: bool) -> Found:
         return Found(binary[0], "is the label only because no other column is binary. If it is not, pass --label")
     unnamed = " It has no header, so its columns are called column_1, column_2 and so on." if headerless else ""
     raise InputError(
-        f"{log.file.path}: cannot tell which of {binary or outcomes or log.names} is the label. Pass --label.{unnamed}"
+        f"{log.file.path}: cannot tell which of {binary or outcomes or log.names} is the label. Pass --label.{unnamed} "
+        "If the clicks are in another file, join the two as docs/log-recipes.md shows."
     )
 
 

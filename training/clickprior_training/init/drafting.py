@@ -81,18 +81,36 @@ class Draft:
 def read_config(path: Path) -> Config:
     """A config that names no ids and no fields gets those that `init` would give it."""
     config = load_config(path)
-    if config.user.id or config.ad.id or any(group.names for group in config.groups.values()):
-        return config
+    return config if _names_fields(config) else config.changed(tomllib.loads(_draft_fields(config, path, Hints()).text))
+
+
+def complete_config(path: Path, folder: Path, hints: Hints) -> Draft:
+    """A config whose log is a query, say, with ids and fields added. It will be saved in `folder`."""
+    if _names_fields(config := load_config(path)):
+        raise InputError(f"{path}: names its fields already. Give `init` a log, or a config with only [log].")
+    if folder != path.resolve().parent:
+        raise InputError(f"{path}: its paths start from its own folder, so --out must be in that folder too.")
+    draft, text = _draft_fields(config, path, hints), path.read_text("utf-8-sig").rstrip()
+    of_log = "\n".join(draft.lines[: (blank := draft.lines.index(""))])
+    draft.lines[:blank] = [re.sub(r"(?m)^\[log\]", lambda _: of_log, text, count=1)]
+    return draft
+
+
+def _names_fields(config: Config) -> bool:
+    return bool(config.user.id or config.ad.id or any(group.names for group in config.groups.values()))
+
+
+def _draft_fields(config: Config, path: Path, hints: Hints) -> Draft:
     if (log := config.log) is None:
         raise InputError(f"{path}: has no [log] to detect fields in, so name them under [user], [ad] and [context].")
-    rows = _sample(log_files(log, [log.label, *log.time_columns]), Hints())
+    rows = _sample(log_files(log, [log.label, *log.time_columns]), hints)
     time = [rows.require(name) for name in log.time_columns]
     taken = {*time, *(rows.require(name) for name in (log.click_time, log.weight, log.position) if name)}
     times = rows.seconds(Clock(log.time_format, log.time_zone), time) if time else None
     impressions = rows.require(log.impressions) if log.impressions else None
     known, draft = Known(rows.require(log.label), impressions, taken, times, log.time_zone, bool(log.position)), Draft()
-    _add_fields(draft, rows, known, Hints(), path.parent)
-    return config.changed(tomllib.loads(draft.text))
+    _add_fields(draft, rows, known, hints, path.resolve().parent)
+    return draft
 
 
 def draft_config(log: str, folder: Path, hints: Hints) -> Draft:
