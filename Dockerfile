@@ -17,7 +17,8 @@ ENTRYPOINT ["clickprior"]
 
 FROM base AS training
 COPY scripts/install-torch.sh /src/
-RUN /src/install-torch.sh python && pip install '/src[train]'
+# The image's user cannot write bytecode, so torch's is made here.
+RUN /src/install-torch.sh python && pip install '/src[train]' && { python -m compileall -qq /opt/clickprior || true; }
 USER 10001
 CMD ["--help"]
 

@@ -1,7 +1,7 @@
 BIN := .venv/bin
 MAKEFLAGS += --jobs=2
 
-.PHONY: demo install test lint lowest
+.PHONY: demo install test test-slow lint lowest
 
 demo: .venv/installed  ## simulate a log, train, and serve on http://127.0.0.1:8000
 	$(BIN)/clickprior demo
@@ -9,7 +9,10 @@ demo: .venv/installed  ## simulate a log, train, and serve on http://127.0.0.1:8
 install: .venv/installed  ## put clickprior, with training, in .venv
 
 test: lint .tools/installed  ## everything that CI runs
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile -m "not slow"
+
+test-slow: .venv/developer .tools/installed  ## the tests that train for long
+	$(BIN)/pytest -n 2 -m slow
 
 lint: .venv/developer
 	$(BIN)/ruff check .
@@ -26,11 +29,11 @@ endif
 
 .venv/installed: pyproject.toml
 	scripts/install-torch.sh $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[train]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[train]'
 	touch $@
 
 .venv/developer: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[train,s3,dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[train,s3,dev]'
 	touch $@
 
 .tools/installed: scripts/install-tools.sh

@@ -5,7 +5,7 @@ set -eu
 python=$1
 version=2.16.0
 "$python" -m pip show --quiet torch 2>/dev/null && exit 0
-install() { "$python" -m pip install --quiet "$@"; }
+install() { "$python" -m pip install --quiet --no-compile "$@"; }
 if [ "$(uname)" = Linux ]; then
     install "torch==$version+cpu" 2>/dev/null && exit 0
     install --retries 1 --timeout 15 --find-links https://download.pytorch.org/whl/cpu/torch/ "torch==$version+cpu" && exit 0

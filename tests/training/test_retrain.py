@@ -204,7 +204,7 @@ def test_a_fall_in_the_click_rate_is_a_stall_until_it_has_lasted(hours, is_stall
     assert stalls.find_fall(rows._replace(label=label[::-1]), 0.05) is None
 
 
-@pytest.mark.parametrize("command", ["train", "backfill", "retrain"])
+@pytest.mark.parametrize("command", [pytest.param("train", marks=pytest.mark.slow), "backfill", "retrain"])
 def test_a_kill_at_the_moment_of_writing_leaves_a_state_that_serves_and_finishes(log, trained, home, command):
     arguments = [command, "--force"] if command == "retrain" else [command, trained[0] / "clickprior.toml"]
     if command == "retrain":

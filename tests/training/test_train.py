@@ -102,6 +102,7 @@ def test_a_diverged_or_wrongly_exported_model_is_not_published(log, tmp_path, mo
 
 
 @pytest.mark.parametrize("declared", ["negative_sample_rate", "weight"])
+@pytest.mark.slow
 def test_a_sampled_log_gives_scores_for_unsampled_traffic(tmp_path, declared):
     """`predict` on the whole log is the service fed every event: tests/service/test_skew.py holds the two equal."""
     full = Log(tmp_path / "full", small_world(rows=300_000, users=10_000, ads=500, drift=0.0, ad_life_days=30))
@@ -112,6 +113,7 @@ def test_a_sampled_log_gives_scores_for_unsampled_traffic(tmp_path, declared):
     assert mean_score(full.path, models, later) == pytest.approx(full.rows["probability"][later].mean(), rel=0.05)
 
 
+@pytest.mark.slow
 def test_clicks_that_are_still_on_their_way_do_not_drag_scores_down(tmp_path):
     """Even for a model whose log had no click times, and so never showed it a late click."""
     world = small_world(rows=60_000, users=2000, days=1, drift=0.0, click_delay_seconds=300)
@@ -123,6 +125,7 @@ def test_clicks_that_are_still_on_their_way_do_not_drag_scores_down(tmp_path):
     assert 0.95 < mean_score(late.path, models, slice(None)) / mean_score(prompt, models, slice(None)) < 1
 
 
+@pytest.mark.slow
 def test_effects_find_the_crosses_that_few_clicks_hide_from_the_network(tmp_path):
     world = Log(tmp_path, small_world(rows=60_000, users=100_000, ad_life_days=30, seed=5))
     truth, data = (
@@ -175,6 +178,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(log, tmp_path, monkeypat
     assert contents(models, resumed.version) == contents(models, train(config, models).version)
 
 
+@pytest.mark.slow
 def test_two_ranks_publish_one_version_as_good_as_one_ranks(log, tmp_path):
     rows = log.rows.with_columns(
         clicked=(np.random.default_rng(0).random(log.rows.height) < 15 * log.rows["probability"].to_numpy()) * 1
@@ -190,6 +194,7 @@ def test_two_ranks_publish_one_version_as_good_as_one_ranks(log, tmp_path):
     assert (found["rows"], found["auc"]) == (4800, pytest.approx(one.metrics.slices["all"].auc, abs=0.01))
 
 
+@pytest.mark.slow
 def test_position_is_learnt_apart_from_the_ad(tmp_path):
     """Red ads are no better than blue ones, but were mostly shown at the top."""
     random, size = np.random.default_rng(0), 30_000
@@ -254,6 +259,7 @@ def test_the_report_shows_the_logs_text_as_text(page, tmp_path):
 
 
 @pytest.mark.skipif(not KUAIRAND.exists(), reason="KuaiRand is not in ../shared/data")
+@pytest.mark.slow
 def test_accuracy_on_kuairand(tmp_path):
     found = train(load_config(KUAIRAND / "clickprior.toml"), ModelStore(str(tmp_path))).metrics
     assert found.slices["all"].auc >= 0.746

@@ -51,12 +51,14 @@ def test_a_missing_value_has_no_count(deployment):
     assert explained.scores == pytest.approx(before, rel=0.2)  # the 40 clicks raise the level of all traffic
 
 
+@pytest.mark.slow
 def test_a_model_left_alone_follows_the_level(tmp_path):
     world = World(rows=200_000, users=8_000, ads=700, days=14, drift=0.2, click_delay_seconds=300, seed=3)
     assert traffic.left_alone(world, tmp_path) == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.skipif(not KUAIRAND.exists(), reason="KuaiRand is not in ../shared/data")
+@pytest.mark.slow
 def test_traffic_may_grow_tenfold(tmp_path):
     config = load_config(KUAIRAND / "clickprior.toml")
     assert traffic.after_tenfold_growth(config, pl.read_csv(config.log.paths[0]), tmp_path) == pytest.approx(1, abs=0.1)

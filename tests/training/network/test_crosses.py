@@ -52,6 +52,7 @@ def untimed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", get_args(BackboneName))
+@pytest.mark.slow
 def test_the_default_recipe_finds_the_crosses(untimed, name):
     dataset, best = untimed
     fitting = fit(dataset, dataset.config.changed({"model": {"name": name}}))
