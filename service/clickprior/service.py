@@ -28,6 +28,7 @@ from clickprior.models.model_store import ModelStore
 from clickprior.models.ownership import other_owner
 from clickprior.models.rollout import ActiveVersions, Rollout
 from clickprior.schemas import (
+    MAX_ID_CHARACTERS,
     MAX_IGNORED,
     DeletedResponse,
     Event,
@@ -135,7 +136,7 @@ class Service:
         await self.watch.look()
         if self.rollout.active.live:
             await self._warm_up(self.rollout.active.live)
-        else:
+        elif not self.rollout.refused:
             logger.warning("No model is live yet. Run `clickprior train CONFIG`; this service will pick it up.")
         following = [asyncio.create_task(self.rollout.follow()), asyncio.create_task(self.watch.follow())]
         try:
@@ -180,7 +181,7 @@ class Service:
         return self._noted(unread + of_ads)
 
     def _noted(self, ignored: list[str]) -> list[str]:
-        ignored = sorted(ignored)[:MAX_IGNORED]
+        ignored = [name[:MAX_ID_CHARACTERS] for name in sorted(ignored)[:MAX_IGNORED]]
         for name in ignored:
             self.meter.note_ignored(name)
         return ignored
@@ -212,18 +213,18 @@ class Service:
             response.ignored = []  # the first version may read any of them
         self.meter.counts["events", "accepted"] += response.accepted
         self.meter.counts["events", "duplicate"] += response.duplicates
-        self._noted(response.ignored)
+        response.ignored = self._noted(response.ignored)
         return response
 
     async def put_ads(self, ads: Listing) -> StoredResponse:
         response = await self._cataloguer.put(ADS, ads, self._fields, never=self._pair_names)
         self._lookup.note_changed_ads()
-        self._noted(response.ignored)
+        response.ignored = self._noted(response.ignored)
         return response
 
     async def put_users(self, users: Listing) -> StoredResponse:
         response = await self._cataloguer.put(USERS, users, self._fields)
-        self._noted(response.ignored)
+        response.ignored = self._noted(response.ignored)
         return response
 
     async def get_ad(self, ad_id: str) -> Record:

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import filterfalse
+from itertools import accumulate, filterfalse
 from typing import Any, NamedTuple, Self
+
+from msgspec import json
 
 from clickprior.attributes.fields import Group, Record, Side
 from clickprior.events.logged import without_ids
@@ -13,6 +15,8 @@ from clickprior.store import catalogue
 
 FEWEST_FLOATS, FEWEST_CHARACTERS = 8, 80
 """An attribute that nothing reads yet is taken for a vector, or for prose, from these lengths up."""
+UNREAD_BYTES = 4096
+"""Of the attributes that nothing reads yet, the smallest are copied into an impression, up to this in all."""
 LISTED_BYTES = 64 << 20
 _LIST_OR_URL = re.compile(r"[|^\[{\x01\x02]|://|^Mozilla/")
 
@@ -40,11 +44,14 @@ class Copying(NamedTuple):
         attributes = catalogue.parse_attributes(stored)
         if self.plain.issuperset(attributes):
             return attributes
-        return {
-            name: value
-            for name, value in attributes.items()
-            if name in self.plain or not (name in self.content or _seems_content(value))
-        }
+        unread = [name for name, value in attributes.items() if not self._is_known(name) and not _seems_content(value)]
+        if stored and len(stored) > UNREAD_BYTES:
+            unread = _smallest(attributes, unread)
+        kept = {"id", *self.plain, *unread}
+        return {name: value for name, value in attributes.items() if name in kept}
+
+    def _is_known(self, name: str) -> bool:
+        return name in self.plain or name in self.content
 
 
 class Completer:
@@ -72,6 +79,12 @@ class Completer:
 
 
 completer_for = lru_cache(1)(Completer)
+
+
+def _smallest(attributes: Record, names: list[str]) -> list[str]:
+    sizes = sorted((len(name) + len(json.encode(attributes[name])), name) for name in names)
+    totals = accumulate(size for size, _ in sizes)
+    return [name for (_, name), total in zip(sizes, totals, strict=True) if total <= UNREAD_BYTES]
 
 
 def _merged(stored: Record, sent: Record) -> Record:

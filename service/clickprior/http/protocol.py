@@ -1,4 +1,4 @@
-"""uvicorn's HTTP, with each response in one write.
+"""uvicorn's HTTP, with each response in one write, and with bounds on a request's head.
 
 uvicorn writes the head and the body apart, which costs a second system call and a second packet.
 """
@@ -7,6 +7,8 @@ import asyncio
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+HEAD_SECONDS, HEAD_BYTES = 30.0, 64 << 10
 
 
 class _JoinedWrites:
@@ -41,3 +43,31 @@ class _JoinedWrites:
 class Protocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _JoinedWrites(transport)))
+        self._head_began: float | None = self.loop.time()  # None while no head is due
+        self._head_bytes = 0
+        self._head_watch = self.loop.call_later(HEAD_SECONDS, self._watch_head)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._head_watch.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        if self._head_began is not None:
+            self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > HEAD_BYTES:
+            self.transport.close()
+
+    def on_message_begin(self) -> None:
+        self._head_began = self.loop.time()
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._head_began, self._head_bytes = None, 0
+        super().on_headers_complete()
+
+    def _watch_head(self) -> None:
+        if self._head_began is not None and self.loop.time() - self._head_began >= HEAD_SECONDS:
+            self.transport.close()
+        else:
+            self._head_watch = self.loop.call_later(HEAD_SECONDS, self._watch_head)

@@ -29,19 +29,20 @@ class Loader:
         copy = self._folder / f"{version}@{manifest.checksum[:16]}"
         with refusing(version):
             self._folder.mkdir(parents=True, exist_ok=True)
-            lock = (self._folder / "lock").open("w")
-        with lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # one worker copies, and the others check its copy
-            if not _intact(copy, manifest):
-                for abandoned in self._folder.glob(".copy-*"):
-                    shutil.rmtree(abandoned, ignore_errors=True)
-                with TemporaryDirectory(prefix=".copy-", dir=self._folder) as parent:
-                    (draft := Path(parent, "version")).mkdir()
-                    self.store.copy(version, manifest, draft)
-                    draft.rename(copy)
-        with refusing(version):
+            with (self._folder / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # one worker copies, and the others check its copy
+                if not _intact(copy, manifest):
+                    self._copy(version, manifest, copy)
             copy.touch()
             return Model(version, manifest, copy, self._threads)
+
+    def _copy(self, version: str, manifest: Manifest, copy: Path) -> None:
+        for abandoned in self._folder.glob(".copy-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        with TemporaryDirectory(prefix=".copy-", dir=self._folder) as parent:
+            (draft := Path(parent, "version")).mkdir()
+            self.store.copy(version, manifest, draft)
+            draft.rename(copy)
 
     def remember(self, live: Model) -> None:
         """Note the version that is serving."""

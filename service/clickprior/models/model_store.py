@@ -1,5 +1,7 @@
 """The folder of versions, and the pointer that says which are in use."""
 
+import errno
+import os
 import re
 import shutil
 import time
@@ -103,12 +105,11 @@ class ModelStore:
 
     def copy(self, version: str, manifest: Manifest, folder: Path) -> None:
         """Copy a version out, and verify the copy."""
-        with refusing(version):
-            for name in [*manifest.checksums, MANIFEST]:
-                if self._local and Path(self._path(version, name)).is_symlink():
-                    raise ModelError(f"{name} is a link, and a version's files must be its own")
-                self._system.get_file(self._path(version, name), str(folder / name))
-            manifest.verify(folder)
+        for name in [*manifest.checksums, MANIFEST]:
+            if self._local and Path(self._path(version, name)).is_symlink():
+                raise ModelError(f"{name} is a link, and a version's files must be its own")
+            self._system.get_file(self._path(version, name), str(folder / name))
+        manifest.verify(folder)
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
@@ -153,4 +154,7 @@ def refusing(version: str) -> Iterator[None]:
         reason = "there is no such version" if missing == MANIFEST else f"{missing} is missing"
         raise ModelError(f"Version {version} is refused: {reason}. See `clickprior models list`.") from None
     except (OSError, ValueError, ModelError) as error:
-        raise ModelError(f"Version {version} is refused: {error}.") from None
+        reason = str(error)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+            reason = f"it cannot be copied ({os.strerror(error.errno)}). Check --data-dir and --model-store"
+        raise ModelError(f"Version {version} is refused: {reason}.") from None

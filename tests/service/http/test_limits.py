@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 from functools import partial
 
 import httpx
@@ -13,7 +14,7 @@ from clickprior.http import uploads
 from clickprior.memo import Memo
 from clickprior.schemas import MAX_BODY_BYTES, EventsRequest
 from clickprior.scoring.request import ScoringRequest
-from tests.support.logs import click, impression, totals
+from tests.support.logs import click, impression, logged_events, totals
 
 NOW = 1_767_225_600
 
@@ -138,3 +139,19 @@ def test_without_keys_a_foreign_host_is_refused(server, path):
 def test_an_ad_that_was_accepted_can_be_scored(server):
     assert call(server, "/ads", {"ads": [{"id": "escaped", "tags": r'["\ud800"]'}]}).is_success
     assert 0 < server.score({}, ["escaped"])["scores"][0] < 1
+
+
+def test_an_impression_copies_little_of_a_large_entry(server):
+    large = {"id": "large", "topic": "3", "brand": "b", **names(60, "x" * 4000)}
+    assert call(server, "/ads", {"ads": [large]}).is_success
+    server.send([impression("of a large ad", ad="large")])
+    (logged,) = [event["ad"] for event in logged_events(server.settings) if event["id"] == "eof a large ad"]
+    assert len(logged) < 5000 and {"topic", "brand"} <= json.loads(logged).keys()
+
+
+def test_a_head_that_never_ends_is_cut_off(server):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=20) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nX: ")
+        with pytest.raises(ConnectionError):
+            for _ in range(1000):
+                connection.sendall(b"x" * 65_536)

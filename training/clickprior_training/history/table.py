@@ -123,7 +123,8 @@ def reaching(url: str) -> Iterator[None]:
     except CommitFailedError as error:
         raise Overtaken(url) from error
     except (DeltaError, OSError, pl.exceptions.ComputeError) as error:
-        raise Unavailable(f"{url}: cannot be read or written. ({str(error).strip().splitlines()[0]})") from error
+        reason = "The disk is full" if "No space left" in str(error) else str(error).strip().splitlines()[0]
+        raise Unavailable(f"{url}: cannot be read or written. ({reason})") from error
 
 
 class History:
