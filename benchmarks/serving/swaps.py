@@ -18,7 +18,7 @@ from clickprior.cli import console
 from clickprior.models.manifest import Manifest
 from clickprior.models.model_store import ModelStore, Pointer
 
-RATE, WORKERS, BODIES = 400, 2, 400
+WORKERS, BODIES = 2, 400
 SLICE_SECONDS, STEADY_SECONDS = 2, 16
 SMALL_SWAPS, LARGE_SWAPS, LARGE_MEGABYTES = 20, 8, 500
 USERS_TABLE = "table.viewer.ids.offsets.weight.npy"
@@ -69,20 +69,21 @@ def mapped_users_tables(server: Server, version: str) -> int:
 class Swapping:
     """Versions whose names begin with one letter give the same scores."""
 
-    def __init__(self, bench: Bench, server: Server, models: Path) -> None:
-        self._bench, self._server, self._models = bench, server, models
+    def __init__(self, bench: Bench, server: Server, models: Path, rate: int) -> None:
+        self._bench, self._server, self._models, self._rate = bench, server, models, rate
         self._traffic = fixed_requests(bench.scratch / "fixed.jsonl")
         # In a thread, it would hold the sender up.
         self._swapper = bench.enter_context(ProcessPoolExecutor(1, get_context("fork")))
         self._known_scores, self._steady_p99, self.rows = {}, None, []
         for version in "ba":
             self._swapper.submit(swap, models, server.log, [version]).result()
-            self._known_scores[version] = np.array([json.loads(reply.body)["scores"] for reply in self._send()])
+            replies = self._send(1 + BODIES / rate)
+            self._known_scores[version] = np.array([json.loads(reply.body)["scores"] for reply in replies])
 
     def phase(self, name: str, versions: list[str], least_seconds: int = 0) -> None:
         """The first phase is the steady one. The others end with the slice in which their last swap does."""
         swapping, replies = self._swapper.submit(swap, self._models, self._server.log, versions), []
-        while not swapping.done() or len(replies) < max(least_seconds * RATE, 1):
+        while not swapping.done() or len(replies) < max(least_seconds * self._rate, 1):
             replies += self._send()
         answers = [json.loads(reply.body) for reply in replies if reply.status == 200]
         degraded = sum(answer["degraded"] for answer in answers)
@@ -96,8 +97,8 @@ class Swapping:
         swaps = [f"{p99 / self._steady_p99:.2f}×", f"{max(seconds):.1f} s"] if seconds else ["", ""]
         self.rows.append([name, *counts, f"{p99:.1f} ms", *swaps, resources(self._server)])
 
-    def _send(self) -> list[paced.Reply]:
-        return paced.send(self._server.port, self._traffic, SLICE_SECONDS, RATE)
+    def _send(self, seconds: float = SLICE_SECONDS) -> list[paced.Reply]:
+        return paced.send(self._server.port, self._traffic, seconds, self._rate)
 
     def _is_its_own(self, answer: dict) -> bool:
         """Its scores are nearer to some that its version gave than to any that the other did."""
@@ -109,7 +110,9 @@ class Swapping:
 
 
 def main() -> None:
-    chosen = parser(__doc__, ["small", "large"]).parse_args()
+    options = parser(__doc__, ["small", "large"])
+    options.add_argument("--rate", type=int, default=400, help="requests a second, well within the machine's means")
+    chosen = options.parse_args()
     small = ["b", "a"] * (1 if chosen.brief else SMALL_SWAPS // 2)
     large = [f"a-large{number}" for number in range(2 if chosen.brief else LARGE_SWAPS) if "large" in chosen.only]
     with Bench(BRIEF if chosen.brief else Pace(), chosen.reuse_store) as bench:
@@ -121,7 +124,7 @@ def main() -> None:
         ModelStore(str(models)).point(Pointer(live="a"))
         os.sync()  # or writing these copies back would disturb the first phase
         with bench.server("Swapping", models, "--workers", WORKERS, core=None) as server:
-            swapping = Swapping(bench, server, models)
+            swapping = Swapping(bench, server, models, chosen.rate)
             swapping.phase("Steady", [], SLICE_SECONDS if chosen.brief else STEADY_SECONDS)
             if "small" in chosen.only:
                 swapping.phase(f"The first {len(small)} swaps", small)
