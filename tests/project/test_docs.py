@@ -49,8 +49,9 @@ class Terminal:
 def test_the_readmes_first_screen_and_the_example_ad_server(tmp_path):
     """`make demo` runs in a folder that shares this environment, so it has nothing left to install."""
     (tmp_path / ".venv").mkdir()
-    for name, target in (("Makefile", ROOT), ("pyproject.toml", ROOT), (".venv/bin", BIN.parent.parent)):
-        (tmp_path / name).symlink_to(BIN if name == ".venv/bin" else target / name)
+    (tmp_path / ".venv" / "bin").symlink_to(BIN)
+    for name in ("Makefile", "pyproject.toml", "scripts", ".python-version"):
+        (tmp_path / name).symlink_to(ROOT / name)
     (tmp_path / ".venv" / "installed").touch()
     terminal, (start, ask) = Terminal(tmp_path), blocks("README.md", "sh")
     with terminal.serve(start) as demo:
@@ -61,6 +62,20 @@ def test_the_readmes_first_screen_and_the_example_ad_server(tmp_path):
         wait_until(lambda: httpx.get(f"{terminal.url}/model", trust_env=False).json()["live"]["outcomes"])
         assert terminal.run(f"python {ROOT}/examples/ad_server.py {terminal.url}").startswith("boots")
     assert not (tmp_path / "model_store").exists()
+
+
+def test_make_replaces_a_broken_environment_and_names_the_python_that_it_needs(tmp_path):
+    (tmp_path / ".venv").mkdir()
+    (tmp_path / ".venv" / "installed").touch()
+
+    def make_venv(version):
+        (tmp_path / ".python-version").write_text(version)
+        environment = os.environ | {"PYTHON": sys.executable}
+        return subprocess.run([ROOT / "scripts/make-venv.sh"], cwd=tmp_path, env=environment, capture_output=True)
+
+    assert b"needs Python 3.99" in make_venv("3.99").stderr
+    assert make_venv("{}.{}".format(*sys.version_info)).returncode == 0
+    assert (tmp_path / ".venv/bin/pip").exists() and not (tmp_path / ".venv/installed").exists()
 
 
 def test_your_own_log_and_the_http_page(tmp_path):

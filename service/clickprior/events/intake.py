@@ -1,10 +1,11 @@
 """Taking in events: checked whole, logged durably, then counted."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate, batched, chain
+from itertools import accumulate, chain
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -52,8 +53,7 @@ class Intake:
             missing.update(find_missing(events) if find_missing else ())
             parts.append(events)
         accepted, unknown_ads = 0, []
-        for together in batched(parts, SLICES_TOGETHER, strict=False):
-            events = list(chain(*together))
+        for events in _batches(parts):
             self._waiting.append(_Request(events, future := asyncio.get_running_loop().create_future()))
             self._open_a_lane()
             counted = await future
@@ -106,6 +106,13 @@ class Intake:
         await asyncio.gather(*self._lanes)
         self._writing.shutdown()
         self._events.close()
+
+
+def _batches(parts: list[list[Event]]) -> list[list[Event]]:
+    """In time order, so that clicks that are listed after all the impressions still count among them."""
+    events = sorted(chain(*parts), key=itemgetter("timestamp"))
+    count = math.ceil(len(parts) / SLICES_TOGETHER)
+    return [events[len(events) * n // count : len(events) * (n + 1) // count] for n in range(count)]
 
 
 def _unknown_ads(events: Sequence[Event], unlisted: set[str], fields: Fields) -> list[str]:

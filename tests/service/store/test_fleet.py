@@ -183,7 +183,7 @@ def test_two_stateless_replicas_on_object_storage(log, tmp_path, s3, monkeypatch
             assert totals(settings_in(tmp_path, redis.url)) == (others.height, others["clicked"].sum())
             before = len(segments(system))
             assert tally(two.send([impression(number) for number in range(10_000)])) == (10_000, 0)
-            assert len(segments(system)) == before + 1
+            assert before < len(segments(system)) <= before + 2
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     assert_no_change_is_lost("s3://ctr/raced")

@@ -180,7 +180,7 @@ def test_a_headline_is_the_ads_even_if_no_ad_comes_twice(export, tmp_path):
 
 def test_a_config_with_only_a_query_is_completed(export, tmp_path):
     export.write_parquet(tmp_path / "log.parquet")
-    recipe = """[log]\nsql = "SELECT * FROM 'log.parquet'"\nlabel = "clicked"\ntime = "timestamp"\n"""
+    recipe = """[log]\nsql = "SELECT * FROM read_parquet('log.parquet')"\nlabel = "clicked"\ntime = "timestamp"\n"""
     (tmp_path / "log.toml").write_text(recipe + "[training]\nmax_epochs = 1\n")
     run("init", "log.toml", cwd=tmp_path)
     completed = load_config(tmp_path / "clickprior.toml")
