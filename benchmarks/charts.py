@@ -1,4 +1,4 @@
-"""The docs' two kinds of chart, as SVG."""
+"""The docs' chart, as SVG."""
 
 from pathlib import Path
 
@@ -15,17 +15,6 @@ def _write(name: str, height: int, title: str, marks: list[str]) -> None:
         f'<text x="10" y="20" font-weight="bold">{title}</text>',
     ]
     (IMAGES / name).write_text("\n".join([head, *frame, *marks, "</svg>\n"]))
-
-
-def bars(name: str, title: str, values: dict[str, float]) -> None:
-    marks = []
-    for row, (label, value) in enumerate(sorted(values.items(), key=lambda pair: -pair[1])):
-        y, width = 36 + 24 * row, 440 * value / max(values.values())
-        colour = COLOURS[0 if label.startswith("clickprior") else 2]
-        marks.append(f'<text x="200" y="{y + 13}" text-anchor="end">{label}</text>')
-        marks.append(f'<rect x="208" y="{y}" width="{width:.0f}" height="17" fill="{colour}"/>')
-        marks.append(f'<text x="{214 + width:.0f}" y="{y + 13}">{value:,.0f}</text>')
-    _write(name, 44 + 24 * len(values), title, marks)
 
 
 def lines(name: str, title: str, series: dict[str, list[float]]) -> None:

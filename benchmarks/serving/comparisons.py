@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
-from benchmarks import charts
 from benchmarks.serving import load, peers, stores
 from benchmarks.serving.bench import Bench, Turn, cost, meet_every_ad, rate, ratio
 from benchmarks.serving.peers import hand_built
@@ -30,9 +29,8 @@ def alone(bench: Bench, names: Sequence[str]) -> None:
     console.table(["Workload", "Requests a second", "The worker's CPU for each, in µs"], rows)
 
 
-def on_workloads(bench: Bench, names: Sequence[str]) -> dict[str, float]:
-    """Returns the hand-built service's rate on each workload."""
-    rows, seconds, hand_built_rates = [], bench.pace.round_seconds, {}
+def on_workloads(bench: Bench, names: Sequence[str]) -> None:
+    rows, seconds = [], bench.pace.round_seconds
     with ExitStack() as stack:
         redis, yardsticks = stack.enter_context(stores.restored(hand_built.dump(), bench.scratch)), {}
         for peer in YARDSTICKS:
@@ -50,10 +48,8 @@ def on_workloads(bench: Bench, names: Sequence[str]) -> dict[str, float]:
                     meet_every_ad(server)
                     rates = bench.take_turns(turns | yardsticks)
                     rows.append(_row("… once the worker has met every ad", rates))
-            hand_built_rates[name] = float(np.median(rates[hand_built.NAME]))
     others = [name for name in rates if name != OURS]
     console.table(["Requests a second", OURS, *(cell for name in others for cell in (name, "Ratio"))], rows)
-    return hand_built_rates
 
 
 def _row(title: str, rates: dict[str, np.ndarray]) -> list[str]:
@@ -61,9 +57,8 @@ def _row(title: str, rates: dict[str, np.ndarray]) -> list[str]:
     return [title, rate(rates[OURS]), *(cell for own in others for cell in (rate(own), ratio(rates[OURS], own)))]
 
 
-def with_bare_peers(bench: Bench, names: Sequence[str]) -> dict[str, float]:
-    """Returns clickprior's rate on the production mix, and each peer's on its quickest route at each precision."""
-    rows, best, our_rates = [], {}, []
+def with_bare_peers(bench: Bench, names: Sequence[str]) -> None:
+    rows, our_rates = [], []
     with bench.warm(WORKLOADS["mix"]) as (server, traffic):
         meet_every_ad(server)
         our_turn = partial(load.per_second, server.port, traffic, BARE_ROUND_SECONDS)
@@ -76,16 +71,9 @@ def with_bare_peers(bench: Bench, names: Sequence[str]) -> dict[str, float]:
                 our_rates += list(ours := rates.pop(OURS))
                 for name, theirs in rates.items():
                     cells[name] += [rate(theirs), ratio(ours, theirs)]
-                if not peer.batching:
-                    best[f"{peer.name}, {precision}"] = max(map(np.median, rates.values()))
             rows += [[title, *own] for title, own in cells.items()]
     console.table(["Requests a second", *(cell for name in PRECISIONS for cell in (name, f"{OURS} over it"))], rows)
     print(f"Beside them, clickprior served {rate(np.array(our_rates))} requests a second of the production mix.")
-    return {OURS: float(np.median(our_rates)), **best}
-
-
-def chart(rates: dict[str, float]) -> None:
-    charts.bars("serving.svg", "Requests a second on one core, 100 ads each", rates)
 
 
 def _title(peer: Peer, route: Route) -> str:

@@ -4,7 +4,6 @@ import argparse
 
 from benchmarks.serving import comparisons, limits, peers, variants
 from benchmarks.serving.bench import BRIEF, Bench, Pace, parser
-from benchmarks.serving.peers import hand_built
 from benchmarks.serving.workloads import WORKLOADS
 
 SECTIONS = {
@@ -31,13 +30,10 @@ def main() -> None:
     workloads, bare = ([name for name in names if name in group] for group in (WORKLOADS, peers.BARE))
     pace = BRIEF if chosen.brief else Pace()
     with Bench(pace._replace(round_seconds=chosen.seconds or pace.round_seconds), chosen.reuse_store) as bench:
-        if not chosen.no_peers:
-            hand_built_rates = comparisons.on_workloads(bench, workloads) if workloads else {}
-            rates = comparisons.with_bare_peers(bench, bare) if bare else {}
-            if "mix" in workloads and bare == [*peers.BARE] and not (chosen.brief or bench.faults):
-                comparisons.chart(rates | {hand_built.NAME: hand_built_rates["mix"]})
-        elif workloads:
-            comparisons.alone(bench, workloads)
+        if workloads:
+            (comparisons.alone if chosen.no_peers else comparisons.on_workloads)(bench, workloads)
+        if bare and not chosen.no_peers:
+            comparisons.with_bare_peers(bench, bare)
         for name in names:
             if name in SECTIONS:
                 SECTIONS[name](bench)

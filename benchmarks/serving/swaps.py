@@ -75,6 +75,8 @@ class Swapping:
         # In a thread, it would hold the sender up.
         self._swapper = bench.enter_context(ProcessPoolExecutor(1, get_context("fork")))
         self._known_scores, self._steady_p99, self.rows = {}, None, []
+        # A worker that is still starting would pass for one that has swapped.
+        wait_until(lambda: server.log.read_text().count("startup complete") == WORKERS)
         for version in "ba":
             self._swapper.submit(swap, models, server.log, [version]).result()
             replies = self._send(1 + BODIES / rate)
