@@ -108,23 +108,15 @@ AdOrId = Annotated[
 ]
 
 
-def problems(invalid: ValidationError) -> list[dict[str, Any]]:
-    """No value is echoed. Where pydantic tried a value in two forms, the form that got further speaks."""
-    found: list[dict[str, Any]] = []
-    errors = invalid.errors(include_input=False, include_url=False, include_context=False)[:50]
-    for error in sorted(errors, key=lambda error: -len(error["loc"])):
-        path = ["body", *(part for part in error["loc"] if part not in _BRANCHES)]
-        if not any(problem["loc"][: len(path)] == path for problem in found):
-            wrong_type = error["type"] == "union_tag_invalid"
-            message = "`type` must be 'impression' or 'click'" if wrong_type else error["msg"]
-            found.append({"loc": path, "msg": message, "type": error["type"]})
-    return found
-
-
 def first_problem(invalid: ValidationError, *where: str | int) -> FieldError:
-    """`where` is the path of the value that was validated."""
-    problem = problems(invalid)[0]
-    return FieldError(problem["msg"], *where, *problem["loc"][1:])
+    """`where` is the path of the value that was validated, and no value is echoed.
+
+    Where pydantic tried a value in two forms, the form that got further speaks.
+    """
+    errors = invalid.errors(include_input=False, include_url=False, include_context=False)[:50]
+    error = max(errors, key=lambda error: len(error["loc"]))
+    message = "`type` must be 'impression' or 'click'" if error["type"] == "union_tag_invalid" else error["msg"]
+    return FieldError(message, *where, *(part for part in error["loc"] if part not in _BRANCHES))
 
 
 def scoring_body(

@@ -168,9 +168,9 @@ class Service:
         active = self.rollout.active
         model = active.for_user(request.user.get("id"))
         answers = []
-        for part in request.parts():
-            answers.append(await self._batcher.submit(model, part) if part.ads else _without_ads(part))
-            if active.shadow and part.ads and random.random() < active.pointer.shadow_share:
+        for part in request.parts() if request.ads else ():
+            answers.append(await self._batcher.submit(model, part))
+            if active.shadow and random.random() < active.pointer.shadow_share:
                 self._shadow.offer(active.shadow, part, answers[-1].scores)
         scores, degraded, ignored, gaps, draws = Answer.joined(answers or [_without_ads(request)])
         return Scored(model.version, scores, degraded, self._ignored(model, request, ignored), gaps, draws)
